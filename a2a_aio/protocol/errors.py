@@ -1,0 +1,125 @@
+"""One exception tree, whose branches say whose fault a failure is."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+if TYPE_CHECKING:
+    from .model import Task
+
+
+class A2AError(Exception):
+    """The base of every error that this package raises."""
+
+
+class UsageError(A2AError, ValueError):
+    """The calling program used the package wrongly. Nothing was sent or stored."""
+
+
+class TransportError(A2AError):
+    """The peer could not be reached, or answered with an HTTP error and no A2A error."""
+
+    def __init__(self, message: str, *, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class StoreError(A2AError):
+    """The task store could not be opened, read or written."""
+
+
+class RemoteTaskError(A2AError):
+    """A task ended failed, rejected or canceled. `task` holds what it made until then."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.task_id = task.id
+        self.state = task.status.state
+        self.reason = task.status.text
+        summary = f"task {task.id} ended {self.state.label}"
+        super().__init__(f"{summary}: {self.reason}" if self.reason else summary)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.task,)
+
+
+class ProtocolError(A2AError):
+    """An error of the A2A protocol, with its JSON-RPC code."""
+
+    code: int = -32603
+    reason: ClassVar[str] = "INTERNAL_ERROR"
+    http_status: ClassVar[int] = 400
+    rpc_status: ClassVar[str] = "FAILED_PRECONDITION"
+
+    def __init__(self, message: str, *, code: int | None = None, data: Any = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.data = data
+        if code is not None:
+            self.code = code
+
+
+class ParseError(ProtocolError):
+    code, reason, rpc_status = -32700, "PARSE_ERROR", "INVALID_ARGUMENT"
+
+
+class InvalidRequestError(ProtocolError):
+    code, reason, rpc_status = -32600, "INVALID_REQUEST", "INVALID_ARGUMENT"
+
+
+class MethodNotFoundError(ProtocolError):
+    code, reason, http_status, rpc_status = -32601, "METHOD_NOT_FOUND", 404, "NOT_FOUND"
+
+
+class InvalidParamsError(ProtocolError):
+    code, reason, rpc_status = -32602, "INVALID_PARAMS", "INVALID_ARGUMENT"
+
+
+class InternalError(ProtocolError):
+    code, reason, http_status, rpc_status = -32603, "INTERNAL_ERROR", 500, "INTERNAL"
+
+
+class TaskNotFoundError(ProtocolError):
+    code, reason, http_status, rpc_status = -32001, "TASK_NOT_FOUND", 404, "NOT_FOUND"
+
+
+class TaskNotCancelableError(ProtocolError):
+    code, reason = -32002, "TASK_NOT_CANCELABLE"
+
+
+class PushNotificationNotSupportedError(ProtocolError):
+    code, reason = -32003, "PUSH_NOTIFICATION_NOT_SUPPORTED"
+
+
+class UnsupportedOperationError(ProtocolError):
+    code, reason = -32004, "UNSUPPORTED_OPERATION"
+
+
+class ContentTypeNotSupportedError(ProtocolError):
+    code, reason, rpc_status = -32005, "CONTENT_TYPE_NOT_SUPPORTED", "INVALID_ARGUMENT"
+
+
+class InvalidAgentResponseError(ProtocolError):
+    """The agent's answer breaks the protocol: it cannot be read, or contradicts itself."""
+
+    code, reason, http_status, rpc_status = -32006, "INVALID_AGENT_RESPONSE", 500, "INTERNAL"
+
+
+class ExtendedAgentCardNotConfiguredError(ProtocolError):
+    code, reason = -32007, "EXTENDED_AGENT_CARD_NOT_CONFIGURED"
+
+
+class ExtensionSupportRequiredError(ProtocolError):
+    code, reason = -32008, "EXTENSION_SUPPORT_REQUIRED"
+
+
+class VersionNotSupportedError(ProtocolError):
+    code, reason = -32009, "VERSION_NOT_SUPPORTED"
+
+
+ERRORS_BY_CODE = {kind.code: kind for kind in ProtocolError.__subclasses__()}
+
+
+def error_for(code: int, message: str, data: Any = None) -> ProtocolError:
+    """The exception for an error that a peer sent."""
+    return ERRORS_BY_CODE.get(code, ProtocolError)(message, code=code, data=data)

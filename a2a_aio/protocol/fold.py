@@ -1,0 +1,229 @@
+"""Folds events into a task, and finds the events between two snapshots of one."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from .lifecycle import PAUSED, RUNNING
+from .model import (
+    DEGRADATION_REASON,
+    EARLIER_ARTIFACTS,
+    Artifact,
+    Event,
+    Message,
+    Part,
+    Task,
+    TaskArtifactUpdateEvent,
+    TaskStatusUpdateEvent,
+)
+
+# Joining now and then keeps a long stream's memory near the size of its text.
+_PIECES_PER_BLOCK = 512
+
+
+def _continues(last: Part, part: Part) -> bool:
+    """Whether `part` is more of the plain text in `last`."""
+    return (
+        part.text is not None
+        and last.text is not None
+        and not (part.metadata or last.metadata)
+        and part.media_type == last.media_type
+        and part.filename == last.filename
+    )
+
+
+class _Draft:
+    """An artifact that is still growing. Appending takes constant time."""
+
+    __slots__ = ("_blocks", "_head", "_parts", "_pieces")
+
+    def __init__(self, artifact: Artifact) -> None:
+        self._head = artifact
+        self._parts = list(artifact.parts)
+        # Text that follows the last part and is not yet joined to it.
+        self._blocks: list[str] = []
+        self._pieces: list[str] = []
+
+    def extend(self, more: Artifact) -> None:
+        parts = self._parts
+        for part in more.parts:
+            if parts and _continues(parts[-1], part):
+                assert part.text is not None
+                self._pieces.append(part.text)
+            else:
+                self._join()
+                parts.append(part)
+        if len(self._pieces) >= _PIECES_PER_BLOCK:
+            self._blocks.append("".join(self._pieces))
+            self._pieces.clear()
+        if more.metadata or more.name or more.description:
+            head = self._head
+            self._head = replace(
+                head,
+                name=more.name or head.name,
+                description=more.description or head.description,
+                metadata=(head.metadata or {}) | (more.metadata or {}) or None,
+            )
+
+    def _join(self) -> None:
+        if self._pieces or self._blocks:
+            last = self._parts[-1]
+            text = "".join([last.text or "", *self._blocks, *self._pieces])
+            self._parts[-1] = replace(last, text=text)
+            self._blocks.clear()
+            self._pieces.clear()
+
+    def finish(self) -> Artifact:
+        self._join()
+        return replace(self._head, parts=self._parts.copy())
+
+
+class TaskFold:
+    """A task as its events have made it so far. Server and client both use this."""
+
+    __slots__ = ("_artifacts", "context_id", "history", "id", "metadata", "status")
+
+    def __init__(self, task: Task) -> None:
+        self.id = task.id
+        self.context_id = task.context_id
+        self.status = task.status
+        self.history = task.history.copy()
+        self.metadata = task.metadata
+        self._artifacts: dict[str, Artifact | _Draft] = {}
+        for artifact in task.artifacts:
+            self._add(artifact, append=True)
+
+    def apply(self, event: Event) -> None:
+        """Takes in an update. A message joins the history; a task replaces everything."""
+        if type(event) is TaskArtifactUpdateEvent:
+            self._add(event.artifact, event.append)
+            if self.metadata:
+                self._claim_for_this_turn(event.artifact.artifact_id)
+        elif type(event) is TaskStatusUpdateEvent:
+            if self.status.state in PAUSED and event.status.state in RUNNING:
+                self.begin_turn()
+            self.status = event.status
+            if event.metadata:
+                self.metadata = (self.metadata or {}) | event.metadata
+        elif isinstance(event, Message):
+            self.history.append(event)
+        else:
+            assert isinstance(event, Task)
+            TaskFold.__init__(self, event)
+
+    def begin_turn(self) -> None:
+        """Files the question under history, and the artifacts so far under earlier turns."""
+        if self.status.message:
+            self.history.append(self.status.message)
+        metadata = dict(self.metadata or {})
+        metadata.pop(DEGRADATION_REASON, None)
+        if self._artifacts:
+            metadata[EARLIER_ARTIFACTS] = list(self._artifacts)
+        self.metadata = metadata or None
+
+    def _add(self, artifact: Artifact, append: bool) -> None:
+        name = artifact.artifact_id
+        known = self._artifacts.get(name) if append else None
+        if known is None:
+            self._artifacts[name] = artifact
+            return
+        if isinstance(known, Artifact):
+            known = self._artifacts[name] = _Draft(known)
+        known.extend(artifact)
+
+    def _claim_for_this_turn(self, artifact_id: str) -> None:
+        assert self.metadata is not None
+        earlier = self.metadata.get(EARLIER_ARTIFACTS)
+        if isinstance(earlier, list) and artifact_id in earlier:
+            others = [name for name in earlier if name != artifact_id]
+            self.metadata = self.metadata | {EARLIER_ARTIFACTS: others}
+
+    def artifacts(self) -> list[Artifact]:
+        return [
+            item.finish() if isinstance(item, _Draft) else item for item in self._artifacts.values()
+        ]
+
+    def snapshot(self) -> Task:
+        return Task(
+            id=self.id,
+            context_id=self.context_id,
+            status=self.status,
+            artifacts=self.artifacts(),
+            history=self.history.copy(),
+            metadata=self.metadata,
+        )
+
+
+def merge_chunks(events: list[Event]) -> list[Event]:
+    """Events with the same effect, in which each run of chunks for one artifact is one event."""
+    merged: list[Event] = []
+    first: TaskArtifactUpdateEvent | None = None
+    draft: _Draft | None = None
+    for event in (*events, None):
+        if first and draft:
+            if (
+                type(event) is TaskArtifactUpdateEvent
+                and event.append
+                and event.artifact.artifact_id == first.artifact.artifact_id
+            ):
+                draft.extend(event.artifact)
+                continue
+            merged.append(replace(first, artifact=draft.finish()))
+            first = draft = None
+        if type(event) is TaskArtifactUpdateEvent and not (event.metadata or event.last_chunk):
+            first, draft = event, _Draft(event.artifact)
+        elif event is not None:
+            merged.append(event)
+    return merged
+
+
+def _joined(artifact: Artifact) -> list[Part]:
+    draft = _Draft(replace(artifact, parts=[]))
+    draft.extend(artifact)
+    return draft.finish().parts
+
+
+def _growth(known: Artifact, latest: Artifact) -> list[Part] | None:
+    """The parts that turn `known` into `latest` when appended, or None if no parts do."""
+    old, new = _joined(known), _joined(latest)
+    if new[: len(old)] == old:
+        return new[len(old) :]
+    last = len(old) - 1
+    if len(new) > last and new[:last] == old[:last] and _continues(old[last], new[last]):
+        had, has = old[last].text or "", new[last].text or ""
+        if has.startswith(had):
+            return [replace(new[last], text=has[len(had) :]), *new[last + 1 :]]
+    return None
+
+
+def missing_output(known: Task, latest: Task) -> list[TaskArtifactUpdateEvent]:
+    """The updates that bring the artifacts of `known` up to those of `latest`.
+
+    An artifact that changed other than by growing comes whole, with `append` off.
+    """
+    had = {artifact.artifact_id: artifact for artifact in known.artifacts}
+    events = []
+    for artifact in latest.artifacts:
+        old = had.get(artifact.artifact_id)
+        growth = _growth(old, artifact) if old else None
+        if growth != []:
+            events.append(
+                TaskArtifactUpdateEvent(
+                    task_id=latest.id,
+                    context_id=latest.context_id,
+                    artifact=replace(artifact, parts=growth) if growth else artifact,
+                    append=bool(growth),
+                )
+            )
+    return events
+
+
+def status_update(task: Task) -> TaskStatusUpdateEvent:
+    """The event that announces a task's present status."""
+    reason = task.metadata.get(DEGRADATION_REASON) if task.metadata else None
+    return TaskStatusUpdateEvent(
+        task_id=task.id,
+        context_id=task.context_id,
+        status=task.status,
+        metadata={DEGRADATION_REASON: reason} if reason else None,
+    )

@@ -1,0 +1,275 @@
+"""Messages, tasks and their events, in the shape of A2A 1.0."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Any, Self, TypeVar, overload
+
+import msgspec
+
+from .errors import InvalidParamsError, UsageError
+from .lifecycle import CLOSING, TaskState
+from .stamps import new_id
+
+T = TypeVar("T")
+Metadata = dict[str, Any]
+
+# The value of a data part that holds JSON's null, since `None` means "not a data part".
+NULL = msgspec.Raw(b"null")
+
+# Metadata keys that this package gives a meaning.
+EARLIER_ARTIFACTS = "earlierArtifacts"
+HEARTBEAT = "heartbeat"
+DEGRADATION_REASON = "degradationReason"
+
+
+class Model(
+    msgspec.Struct,
+    rename="camel",
+    omit_defaults=True,
+    frozen=True,
+    gc=False,
+    # An unknown key may be a known one spelt differently: it sends us to the tolerant reader.
+    forbid_unknown_fields=True,
+):
+    """The base of every protocol object. Instances are shared: never change their contents."""
+
+
+class Role(StrEnum):
+    USER = "ROLE_USER"
+    AGENT = "ROLE_AGENT"
+
+
+class Part(Model, frozen=True):
+    """One piece of content: exactly one of `text`, `raw`, `url` and `data`."""
+
+    text: str | None = None
+    raw: bytes | None = None
+    url: str | None = None
+    data: Any = None
+    metadata: Metadata | None = None
+    filename: str | None = None
+    media_type: str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.text is None) + (self.raw is None) + (self.url is None) + (self.data is None) != 3:
+            raise UsageError("a part needs exactly one of `text`, `raw`, `url` and `data`")
+
+    @property
+    def is_file(self) -> bool:
+        return self.raw is not None or self.url is not None
+
+
+def as_part(content: Any) -> Part:
+    """Text, bytes, a part, or anything with a JSON form (dict, Struct, dataclass) as a part."""
+    if isinstance(content, str):
+        return Part(text=content)
+    if isinstance(content, Part):
+        return content
+    if isinstance(content, bytes | bytearray | memoryview):
+        return Part(raw=bytes(content), media_type="application/octet-stream")
+    try:
+        data = msgspec.to_builtins(content)
+    except (TypeError, RecursionError) as error:
+        raise UsageError(f"a {type(content).__name__} cannot be sent: {error}") from error
+    return Part(data=NULL if data is None else data, media_type="application/json")
+
+
+def _whole_floats_as_ints(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _whole_floats_as_ints(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_whole_floats_as_ints(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def convert_data(value: Any, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError:
+        # Protobuf peers hold every number as a float, so their 3 arrives as 3.0.
+        return msgspec.convert(_whole_floats_as_ints(value), kind)
+
+
+class _Content(Model, frozen=True):
+    """The ways to read something that has parts."""
+
+    def _parts(self) -> Iterable[Part]:
+        raise NotImplementedError
+
+    @property
+    def files(self) -> list[Part]:
+        return [part for part in self._parts() if part.is_file]
+
+    @overload
+    def data(self) -> Any: ...
+    @overload
+    def data(self, kind: type[T]) -> T: ...
+    def data(self, kind: Any = Any) -> Any:
+        """The first data part that fits `kind`, validated."""
+        problem = None
+        for part in self._parts():
+            if part.data is not None:
+                try:
+                    return convert_data(None if part.data is NULL else part.data, kind)
+                except msgspec.ValidationError as error:
+                    problem = problem or f"the data part does not fit: {error}"
+        raise InvalidParamsError(problem or "a data part is required, and there is none")
+
+
+class Message(_Content, frozen=True, kw_only=True):
+    message_id: str
+    role: Role
+    parts: list[Part]
+    context_id: str | None = None
+    task_id: str | None = None
+    metadata: Metadata | None = None
+    extensions: list[str] = []
+    reference_task_ids: list[str] = []
+
+    @classmethod
+    def user(cls, *content: Any, **fields: Any) -> Self:
+        """A caller's message, with one part for each piece of content."""
+        return cls._of(Role.USER, content, fields)
+
+    @classmethod
+    def agent(cls, *content: Any, **fields: Any) -> Self:
+        """An agent's message, with one part for each piece of content."""
+        return cls._of(Role.AGENT, content, fields)
+
+    @classmethod
+    def _of(cls, role: Role, content: Iterable[Any], fields: dict[str, Any]) -> Self:
+        if "message_id" not in fields:
+            fields["message_id"] = new_id()
+        return cls(role=role, parts=[as_part(piece) for piece in content], **fields)
+
+    def _parts(self) -> Iterable[Part]:
+        return self.parts
+
+    @property
+    def text(self) -> str:
+        """The text parts, one to a line."""
+        return "\n".join([part.text for part in self.parts if part.text is not None])
+
+
+class Artifact(_Content, frozen=True, kw_only=True):
+    artifact_id: str = msgspec.field(default_factory=new_id)
+    parts: list[Part]
+    name: str | None = None
+    description: str | None = None
+    metadata: Metadata | None = None
+    extensions: list[str] = []
+
+    def _parts(self) -> Iterable[Part]:
+        return self.parts
+
+    @property
+    def text(self) -> str:
+        """The text parts run together, since they are often the chunks of a stream."""
+        return "".join([part.text for part in self.parts if part.text is not None])
+
+
+class TaskStatus(Model, frozen=True):
+    state: TaskState
+    message: Message | None = None
+    timestamp: str | None = None
+
+    @property
+    def text(self) -> str:
+        return self.message.text if self.message else ""
+
+
+class Task(_Content, frozen=True, kw_only=True):
+    id: str
+    context_id: str | None = None
+    status: TaskStatus
+    artifacts: list[Artifact] = []
+    history: list[Message] = []
+    metadata: Metadata | None = None
+
+    @property
+    def state(self) -> TaskState:
+        return self.status.state
+
+    @property
+    def output(self) -> list[Artifact]:
+        """The artifacts of the latest turn."""
+        earlier = earlier_artifacts(self.metadata)
+        return [artifact for artifact in self.artifacts if artifact.artifact_id not in earlier]
+
+    @property
+    def output_text(self) -> str:
+        """The text of the latest turn's artifacts, one artifact to a line."""
+        return "\n".join(filter(None, [artifact.text for artifact in self.output]))
+
+    @property
+    def text(self) -> str:
+        """The latest turn's output, or else its question or closing message."""
+        return self.output_text or (self.status.text if self.state in CLOSING else "")
+
+    @property
+    def question(self) -> str | None:
+        """What a paused task asks for."""
+        return self.status.text if self.state.is_paused else None
+
+    def _parts(self) -> Iterable[Part]:
+        for artifact in self.output:
+            yield from artifact.parts
+        if self.status.message and self.state in CLOSING:
+            yield from self.status.message.parts
+
+
+def earlier_artifacts(metadata: Metadata | None) -> set[str]:
+    """The ids of the artifacts that a task's earlier turns made."""
+    ids = metadata.get(EARLIER_ARTIFACTS) if metadata else None
+    return {item for item in ids if isinstance(item, str)} if isinstance(ids, list) else set()
+
+
+class TaskStatusUpdateEvent(Model, frozen=True, kw_only=True):
+    task_id: str = ""
+    context_id: str | None = None
+    status: TaskStatus
+    metadata: Metadata | None = None
+
+
+class TaskArtifactUpdateEvent(Model, frozen=True, kw_only=True):
+    task_id: str = ""
+    context_id: str | None = None
+    artifact: Artifact
+    append: bool = False
+    last_chunk: bool = False
+    metadata: Metadata | None = None
+
+
+Event = Task | Message | TaskStatusUpdateEvent | TaskArtifactUpdateEvent
+
+
+class StreamResponse(Model, frozen=True):
+    """One event on the wire, under the name of its kind. A send's answer has this form too."""
+
+    artifact_update: TaskArtifactUpdateEvent | None = None
+    status_update: TaskStatusUpdateEvent | None = None
+    task: Task | None = None
+    message: Message | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.artifact_update or self.status_update or self.task or self.message):
+            raise ValueError("expected `task`, `message`, `statusUpdate` or `artifactUpdate`")
+
+    @property
+    def event(self) -> Event:
+        event = self.artifact_update or self.status_update or self.task or self.message
+        assert event is not None
+        return event
+
+
+def wrap(event: Event) -> StreamResponse:
+    if type(event) is TaskArtifactUpdateEvent:
+        return StreamResponse(event)
+    if type(event) is TaskStatusUpdateEvent:
+        return StreamResponse(status_update=event)
+    if isinstance(event, Task):
+        return StreamResponse(task=event)
+    assert isinstance(event, Message)
+    return StreamResponse(message=event)

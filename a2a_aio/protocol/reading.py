@@ -1,0 +1,70 @@
+"""Reads JSON into protocol objects: strictly first, and tolerantly only when that fails."""
+
+from __future__ import annotations
+
+from array import array
+from codecs import BOM_UTF8
+from functools import cache
+from itertools import accumulate
+from typing import Any, TypeVar
+
+import msgspec
+
+from .card import AgentCard
+from .errors import InvalidParamsError, ParseError
+from .tolerance import mender, salvage
+
+S = TypeVar("S", bound=msgspec.Struct)
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
+
+@cache
+def _decoder(kind: type[Any]) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind)
+
+
+def parse(document: bytes | msgspec.Raw) -> Any:
+    """Any JSON. Raises `ParseError`."""
+    try:
+        return msgspec.json.decode(bytes(document).removeprefix(BOM_UTF8))
+    except (ValueError, RecursionError) as error:
+        raise ParseError(f"the body is not valid JSON: {error}") from error
+
+
+def convert(json: Any, kind: type[S]) -> S:
+    """Decoded JSON of either version as `kind`. Raises `InvalidParamsError`, naming the field."""
+    try:
+        # Lax, because ProtoJSON may write an integer as "5" or 5.0.
+        return msgspec.convert(mender(kind)(json), kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise InvalidParamsError(str(error)) from error
+
+
+def read(document: bytes | msgspec.Raw, kind: type[S]) -> S:
+    """JSON text of either version as `kind`. Raises `ParseError` or `InvalidParamsError`."""
+    try:
+        value: S = _decoder(kind).decode(document)
+    except (ValueError, RecursionError):
+        return convert(parse(document), kind)
+    return value
+
+
+def convert_card(json: Any) -> AgentCard:
+    """Published cards are sloppy, so a field that cannot be read is left out."""
+    usable = salvage(mender(AgentCard)(json), msgspec.inspect.type_info(AgentCard))
+    if usable is None:
+        raise InvalidParamsError("an agent card must be a JSON object")
+    return msgspec.convert(usable, AgentCard)
+
+
+def nests_deeper(document: bytes, limit: int) -> bool:
+    """Whether JSON text nests past `limit` levels. Takes linear time and does not parse."""
+    if document.count(b"{") + document.count(b"[") <= limit:
+        return False
+    unescaped = document.replace(b"\\\\", b"").replace(b'\\"', b"")
+    # Dropping `""` keeps every other quote's role, and leaves few strings to split at.
+    structure = unescaped.translate(_DEPTH_STEPS, _NOT_STRUCTURE).replace(b'""', b"")
+    steps = array("b", b"".join(structure.split(b'"')[::2]))
+    return max(accumulate(steps), default=0) > limit

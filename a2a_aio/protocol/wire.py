@@ -1,0 +1,56 @@
+"""The two protocol versions, as ways to write the one data model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from . import v03
+from .errors import VersionNotSupportedError
+from .model import Event, Task, TaskStatusUpdateEvent, wrap
+from .operations import Operation
+from .sse import escape_line_ends
+
+VERSION_HEADER = "A2A-Version"
+
+_encoder = msgspec.json.Encoder()
+encode = _encoder.encode
+
+
+class Wire(msgspec.Struct, frozen=True, eq=False):
+    """Each function turns a protocol object into what `encode` takes."""
+
+    version: str
+    method: Callable[[Operation], str]
+    write: Callable[[Any], Any]
+    event: Callable[[Event], Any]
+    closing: Callable[[TaskStatusUpdateEvent, Task], Any]
+
+    def lines(self, events: list[Event], closed: Task | None = None) -> bytes:
+        """Events as JSON, one to a line. `closed` is the task, if the last one ends its turn."""
+        written = list(map(self.event, events))
+        if closed and isinstance(last := events[-1], TaskStatusUpdateEvent):
+            written[-1] = self.closing(last, closed)
+        return escape_line_ends(_encoder.encode_lines(written)[:-1])
+
+
+V1 = Wire("1.0", lambda op: op.name, lambda value: value, wrap, lambda event, _: wrap(event))
+V03 = Wire("0.3", lambda op: op.name_03, v03.write, v03.write, v03.closing)
+WIRES = {wire.version: wire for wire in (V1, V03)}
+
+
+def minor_version(version: str) -> str:
+    """`1.0.1` as `1.0`: patch numbers play no part in choosing a version."""
+    major, _, rest = version.strip().partition(".")
+    return f"{major}.{rest.partition('.')[0] or '0'}"
+
+
+def wire_for(version: str) -> Wire:
+    wire = WIRES.get(version) or WIRES.get(minor_version(version))
+    if wire is None:
+        raise VersionNotSupportedError(
+            f"A2A version {version[:40]!r} is not supported; use {' or '.join(WIRES)}"
+        )
+    return wire
