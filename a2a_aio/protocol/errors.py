@@ -24,6 +24,10 @@ class TransportError(A2AError):
         self.status = status
 
 
+class DeadlineError(TransportError, TimeoutError):
+    """The caller's `timeout` passed. The remote task may still be running."""
+
+
 class StoreError(A2AError):
     """The task store could not be opened, read or written."""
 

@@ -138,6 +138,10 @@ class TaskFold:
             others = [name for name in earlier if name != artifact_id]
             self.metadata = self.metadata | {EARLIER_ARTIFACTS: others}
 
+    def artifact(self, artifact_id: str) -> Artifact | None:
+        item = self._artifacts.get(artifact_id)
+        return item.finish() if isinstance(item, _Draft) else item
+
     def artifacts(self) -> list[Artifact]:
         return [
             item.finish() if isinstance(item, _Draft) else item for item in self._artifacts.values()
