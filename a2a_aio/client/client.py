@@ -1,0 +1,270 @@
+"""The client's public calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any, Self
+
+import aiohttp
+from msgspec.structs import replace
+
+from ..protocol import operations
+from ..protocol.card import AgentCard
+from ..protocol.errors import (
+    InvalidAgentResponseError,
+    InvalidParamsError,
+    RemoteTaskError,
+    UsageError,
+    VersionNotSupportedError,
+)
+from ..protocol.lifecycle import RUNNING, UNSUCCESSFUL, TaskState
+from ..protocol.model import Message, Metadata, Task
+from ..protocol.operations import (
+    ListTasksRequest,
+    ListTasksResponse,
+    Operation,
+    SendMessageConfiguration,
+    SendMessageRequest,
+    TaskRequest,
+)
+from ..protocol.reading import convert
+from ..protocol.wire import wire_for
+from .conversation import Conversation
+from .follower import Follower
+from .http import Deadline, Headers, Http, shown
+from .listing import TaskListing
+from .pauses import Pauses
+from .remote import Remote
+from .stream import Stream
+
+
+def _send_request(
+    content: Any,
+    task_id: str | None,
+    context_id: str | None,
+    metadata: Metadata | None,
+    history_length: int | None,
+    blocking: bool = True,
+) -> SendMessageRequest:
+    if isinstance(content, Message):
+        message = replace(
+            content,
+            task_id=task_id or content.task_id,
+            context_id=context_id or content.context_id,
+        )
+    else:
+        pieces = content if isinstance(content, list | tuple) else [content]
+        if content is None or not pieces:
+            raise UsageError("a message needs some content")
+        message = Message.user(*pieces, task_id=task_id or None, context_id=context_id or None)
+    configuration = None
+    if history_length is not None or not blocking:
+        configuration = SendMessageConfiguration(
+            history_length=history_length, return_immediately=not blocking
+        )
+    return SendMessageRequest(message, configuration, metadata)
+
+
+class A2AClient:
+    """Calls the agent at `url`, which may be its base, its card or its JSON-RPC endpoint.
+
+    `auth_token` and `headers` go only to that URL's origin and to `trusted_origins`.
+    `version` pins "1.0" or "0.3". `rpc_path` names the endpoint under `url`, so that no card is
+    needed. `timeout` is the default deadline of each call, in seconds; without one a call takes
+    as long as its task does. A `session` that is given stays open when the client closes.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        auth_token: str | None = None,
+        headers: Headers | None = None,
+        trusted_origins: Iterable[str] = (),
+        session: aiohttp.ClientSession | None = None,
+        version: str | None = None,
+        rpc_path: str | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        try:
+            wire = wire_for(str(version)) if version else None
+        except VersionNotSupportedError as error:
+            raise UsageError(error.message) from error
+        http = Http(
+            url,
+            auth_token=auth_token,
+            headers=headers,
+            trusted_origins=trusted_origins,
+            session=session,
+        )
+        self.url = shown(http.url)
+        self._remote = Remote(http, wire, rpc_path)
+        self._timeout = timeout
+        self._pauses = Pauses()
+
+    def __repr__(self) -> str:
+        return f"A2AClient({self.url!r})"
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._remote.http.close()
+
+    async def get_agent_card(
+        self, *, refresh: bool = False, timeout: float | None = None, headers: Headers | None = None
+    ) -> AgentCard:
+        """The agent's card, fetched once unless `refresh` is set."""
+        return await self._deadline(timeout).bound(self._remote.card(headers, refresh=refresh))
+
+    async def send(
+        self,
+        content: Any,
+        *,
+        task_id: str | None = None,
+        context_id: str | None = None,
+        metadata: Metadata | None = None,
+        blocking: bool = True,
+        history_length: int | None = None,
+        timeout: float | None = None,
+        headers: Headers | None = None,
+    ) -> Task | Message:
+        """Sends a message and waits until its task ends or pauses, or for a direct reply.
+
+        `content` is text, bytes, data (a dict or a Struct), a `Part`, a list of those, or a
+        `Message`. Raises `RemoteTaskError` if the task ends failed, rejected or canceled.
+        """
+        request = _send_request(content, task_id, context_id, metadata, history_length, blocking)
+        deadline = self._deadline(timeout)
+        self._pauses.answer(request.message.task_id)
+        answer = await deadline.bound(self._remote.call(operations.SEND, request, headers))
+        result = answer.event
+        if isinstance(result, Message):
+            return result
+        if not isinstance(result, Task):
+            raise InvalidAgentResponseError("the agent answered a send with no task or message")
+        if blocking and result.state in RUNNING:
+            # Some servers return early whatever they are asked.
+            follower = Follower(self._remote, self._pauses, request, headers, None)
+            follower.start_from(result, deadline)
+            stream = Stream(follower)
+            async for _ in stream:
+                pass
+            return stream.task or result
+        result = self._pauses.note(result)
+        if result.state in UNSUCCESSFUL:
+            raise RemoteTaskError(result)
+        return result
+
+    def stream(
+        self,
+        content: Any,
+        *,
+        task_id: str | None = None,
+        context_id: str | None = None,
+        metadata: Metadata | None = None,
+        history_length: int | None = None,
+        timeout: float | None = None,
+        headers: Headers | None = None,
+    ) -> Stream:
+        """Like `send`, but gives the turn's events as they happen."""
+        request = _send_request(content, task_id, context_id, metadata, history_length)
+        return self._follow(request, timeout, headers)
+
+    def subscribe(
+        self, task_id: str, *, timeout: float | None = None, headers: Headers | None = None
+    ) -> Stream:
+        """A task's present turn from its start, or the next turn of one that is paused."""
+        return self._follow(TaskRequest(task_id), timeout, headers)
+
+    def conversation(self, context_id: str | None = None) -> Conversation:
+        return Conversation(self, context_id)
+
+    async def get_task(
+        self,
+        task_id: str,
+        *,
+        history_length: int | None = None,
+        timeout: float | None = None,
+        headers: Headers | None = None,
+    ) -> Task:
+        request = TaskRequest(task_id, history_length)
+        return self._pauses.note(await self._call(operations.GET, request, timeout, headers))
+
+    async def cancel_task(
+        self, task_id: str, *, timeout: float | None = None, headers: Headers | None = None
+    ) -> Task:
+        request = TaskRequest(task_id)
+        return self._pauses.note(await self._call(operations.CANCEL, request, timeout, headers))
+
+    def list_tasks(
+        self,
+        *,
+        context_id: str | None = None,
+        status: TaskState | str | None = None,
+        updated_after: datetime | None = None,
+        include_artifacts: bool = False,
+        history_length: int | None = None,
+        page_size: int | None = None,
+        timeout: float | None = None,
+        headers: Headers | None = None,
+    ) -> TaskListing:
+        """The caller's tasks, for `async for` or `await`. `timeout` is for each page."""
+        since = updated_after and updated_after.astimezone(UTC).isoformat().replace("+00:00", "Z")
+        filters = {
+            "context_id": context_id,
+            "status": status and str(status),
+            "status_timestamp_after": since,
+            "include_artifacts": include_artifacts,
+            "history_length": history_length,
+            "page_size": page_size,
+        }
+        try:
+            request = convert(filters, ListTasksRequest)
+        except InvalidParamsError as error:
+            raise UsageError(error.message) from error
+
+        async def fetch_page(token: str | None) -> ListTasksResponse:
+            page_request = replace(request, page_token=token)
+            page: ListTasksResponse = await self._call(
+                operations.LIST, page_request, timeout, headers
+            )
+            return page
+
+        return TaskListing(fetch_page)
+
+    async def send_rpc(
+        self,
+        method: str,
+        params: Any = None,
+        *,
+        timeout: float | None = None,
+        headers: Headers | None = None,
+    ) -> dict[str, Any]:
+        """Any JSON-RPC call. Gives the raw response, even an error; the name picks the version."""
+        call = self._remote.call_raw(method, {} if params is None else params, headers)
+        return await self._deadline(timeout).bound(call)
+
+    def _seconds(self, timeout: float | None) -> float | None:
+        return self._timeout if timeout is None else timeout
+
+    def _deadline(self, timeout: float | None) -> Deadline:
+        return Deadline(self._seconds(timeout))
+
+    async def _call(
+        self, operation: Operation, params: Any, timeout: float | None, headers: Headers | None
+    ) -> Any:
+        return await self._deadline(timeout).bound(self._remote.call(operation, params, headers))
+
+    def _follow(
+        self,
+        request: SendMessageRequest | TaskRequest,
+        timeout: float | None,
+        headers: Headers | None,
+    ) -> Stream:
+        seconds = self._seconds(timeout)
+        return Stream(Follower(self._remote, self._pauses, request, headers, seconds))

@@ -1,0 +1,65 @@
+"""Several turns with one agent, each sent with the ids that it needs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ..protocol.errors import RemoteTaskError, TaskNotFoundError, UnsupportedOperationError
+from ..protocol.model import Message, Task
+from .stream import Stream
+
+if TYPE_CHECKING:
+    from .client import A2AClient
+
+
+class Conversation:
+    """A message answers the task that is paused, or else starts a new one in the same context."""
+
+    def __init__(self, client: A2AClient, context_id: str | None = None) -> None:
+        self._client = client
+        self._context_id = context_id
+        self._task_id: str | None = None
+        self._stream: Stream | None = None
+
+    @property
+    def context_id(self) -> str | None:
+        self._look_at_stream()
+        return self._context_id
+
+    @property
+    def task_id(self) -> str | None:
+        """The task that waits for an answer, if one does."""
+        self._look_at_stream()
+        return self._task_id
+
+    async def send(self, content: Any, **options: Any) -> Task | Message:
+        """`A2AClient.send`, with this conversation's ids."""
+        try:
+            result = await self._client.send(content, **self._next_ids() | options)
+        except RemoteTaskError as error:
+            self._note(error.task)
+            raise
+        except (TaskNotFoundError, UnsupportedOperationError):
+            # The paused task has ended without us; it must not block every later turn.
+            self._task_id = None
+            raise
+        self._note(result)
+        return result
+
+    def stream(self, content: Any, **options: Any) -> Stream:
+        """`A2AClient.stream`, with this conversation's ids."""
+        self._stream = self._client.stream(content, **self._next_ids() | options)
+        return self._stream
+
+    def _next_ids(self) -> dict[str, Any]:
+        self._look_at_stream()
+        self._stream = None
+        return {"task_id": self._task_id, "context_id": self._context_id}
+
+    def _look_at_stream(self) -> None:
+        if self._stream and (result := self._stream.task or self._stream.message):
+            self._note(result)
+
+    def _note(self, result: Task | Message) -> None:
+        self._context_id = result.context_id or self._context_id
+        self._task_id = result.id if isinstance(result, Task) and result.state.is_paused else None

@@ -1,0 +1,187 @@
+"""Follows a turn to its end, over as many connections as that takes."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
+
+from ..protocol.errors import (
+    A2AError,
+    DeadlineError,
+    InternalError,
+    MethodNotFoundError,
+    ProtocolError,
+    RemoteTaskError,
+    TransportError,
+    UnsupportedOperationError,
+)
+from ..protocol.lifecycle import CLOSING, UNSUCCESSFUL
+from ..protocol.model import Event, Task, TaskArtifactUpdateEvent, TaskStatusUpdateEvent
+from ..protocol.operations import GET, SEND, STREAM, SUBSCRIBE, SendMessageRequest, TaskRequest
+from .http import Deadline, Headers
+from .jsonrpc import Events
+from .pauses import Pauses
+from .remote import Remote
+from .turn import StaleSnapshotError, StreamEvent, Turn
+
+# The waits before each try at a cut stream. Together they outlast a server's restart.
+RECONNECT_SECONDS = (0, 0.05, 0.2, 0.5, 1, 1, 2, 2, 2, 2, 2, 2)
+
+_SUCCESSFUL = CLOSING - UNSUCCESSFUL
+
+
+def _may_pass(error: A2AError) -> bool:
+    if isinstance(error, TransportError):
+        status = error.status
+        is_passing = status is None or status >= 500 or status in (408, 429)
+        return is_passing and not isinstance(error, DeadlineError)
+    return isinstance(error, StaleSnapshotError | InternalError)
+
+
+class Follower:
+    def __init__(
+        self,
+        remote: Remote,
+        pauses: Pauses,
+        request: SendMessageRequest | TaskRequest,
+        headers: Headers | None,
+        timeout: float | None,
+    ) -> None:
+        self._remote = remote
+        self._pauses = pauses
+        self._unsent = request if isinstance(request, SendMessageRequest) else None
+        self._headers = headers
+        self._timeout = timeout
+        self._deadline: Deadline | None = None
+        if isinstance(request, TaskRequest):
+            self.turn = Turn(None, request.id, pauses.answered(request.id))
+        else:
+            task_id = request.message.task_id
+            self.turn = Turn(request.message, task_id, pauses.answer(task_id))
+        self._is_subscription = self._unsent is None
+        self._take: Callable[[Event], StreamEvent | None] = self.turn.take
+        self._failures = 0
+        # Set when only the stored task can say how the turn ended.
+        self._must_get = False
+
+    def start_from(self, task: Task, deadline: Deadline) -> None:
+        """Carries on from the answer to a send that came back before the turn was over."""
+        self._unsent, self._deadline = None, deadline
+        self.turn.catch_up(task)
+
+    async def events(self) -> AsyncGenerator[StreamEvent, None]:
+        turn = self.turn
+        self._deadline = deadline = self._deadline or Deadline(self._timeout)
+        tries_without_text = 0
+        while not turn.is_over:
+            source = None
+            try:
+                if turn.fold:
+                    wait = RECONNECT_SECONDS[min(tries_without_text, len(RECONNECT_SECONDS) - 1)]
+                    tries_without_text += 1
+                    await deadline.bound(asyncio.sleep(wait))
+                source = await deadline.bound(self._open())
+                while not self._is_done_reading() and (
+                    batch := await deadline.bound(source.read())
+                ):
+                    for received in batch:
+                        event = self._take(received)
+                        if turn.is_over:
+                            self._note_end()
+                        if event:
+                            if event.text:
+                                tries_without_text = 0
+                            yield event
+                        if turn.is_over or self._must_get:
+                            break
+                await source.linger()
+                if event := self._settle():
+                    yield event
+            except A2AError as error:
+                self._count_failure(error)
+            finally:
+                if source:
+                    source.close()
+        if turn.fold and turn.fold.status.state in UNSUCCESSFUL:
+            raise RemoteTaskError(turn.fold.snapshot())
+
+    def _is_done_reading(self) -> bool:
+        return self.turn.is_over or self._must_get
+
+    def _note_end(self) -> None:
+        if self.turn.fold and self.turn.fold.status.state.is_paused:
+            self._pauses.note(self.turn.fold.snapshot())
+
+    def _settle(self) -> StreamEvent | None:
+        if self._is_done_reading():
+            return None
+        if event := self.turn.settle():
+            self._note_end()
+            return event
+        if self.turn.fold is None or self.turn.fold.status.state.is_paused:
+            raise TransportError("the stream ended before the agent answered")
+        return None
+
+    def _count_failure(self, error: A2AError) -> None:
+        """Raises, unless another try may help."""
+        if not (self.turn.fold and self.turn.task_id and _may_pass(error)):
+            raise error
+        self._failures += 1
+        if self._failures > len(RECONNECT_SECONDS):
+            raise TransportError(
+                f"the stream of task {self.turn.task_id} was cut and did not resume: {error}"
+            ) from error
+
+    async def _open(self) -> Events:
+        if request := self._unsent:
+            self._unsent = None
+            return await self._send(request)
+        if not (self.turn.task_id and (self.turn.fold or self._is_subscription)):
+            raise TransportError("the stream ended before it named a task, so it cannot resume")
+        self._take = self._take_first
+        return await self._subscribe(TaskRequest(self.turn.task_id))
+
+    async def _send(self, request: SendMessageRequest) -> Events:
+        if await self._remote.may_stream(self._headers):
+            with suppress(UnsupportedOperationError, MethodNotFoundError):
+                events: Events = await self._remote.call(STREAM, request, self._headers)
+                return events
+        self.turn.expect_outcome()
+        return Events([(await self._remote.call(SEND, request, self._headers)).event])
+
+    async def _subscribe(self, request: TaskRequest) -> Events:
+        must_get, self._must_get = self._must_get, False
+        if not must_get and await self._remote.may_stream(self._headers):
+            # Servers refuse a finished task in many ways. The get repeats any real error.
+            with suppress(ProtocolError):
+                events: Events = await self._remote.call(SUBSCRIBE, request, self._headers)
+                if await events.wait():
+                    return events
+        return Events([await self._remote.call(GET, request, self._headers)])
+
+    def _take_first(self, event: Event) -> StreamEvent | None:
+        if not isinstance(event, Task):
+            self._take = self._take_after_gap
+            return self._take(event)
+        self._take = self._take_after_snapshot if self.turn.fold else self.turn.take
+        taken = self.turn.catch_up(event)
+        if self._is_subscription or event.state not in CLOSING:
+            self._failures = 0
+        return taken
+
+    def _take_after_snapshot(self, event: Event) -> StreamEvent | None:
+        """A server's snapshot and its live chunks can overlap, so the whole is checked at the end."""
+        if isinstance(event, Task):
+            return self.turn.catch_up(event)
+        if isinstance(event, TaskStatusUpdateEvent) and event.status.state in _SUCCESSFUL:
+            self._must_get = True
+            return None
+        return self.turn.take(event)
+
+    def _take_after_gap(self, event: Event) -> StreamEvent | None:
+        """0.3 lets a subscription open with no snapshot. Its chunks then fit nowhere."""
+        self._failures = 0
+        if isinstance(event, TaskArtifactUpdateEvent):
+            return None
+        return self._take_after_snapshot(event)

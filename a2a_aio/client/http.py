@@ -1,0 +1,221 @@
+"""HTTP for the client: the pool, deadlines, redirects, and where credentials may go."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+from base64 import b64encode
+from collections.abc import Awaitable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import aiohttp
+from aiohttp.http import HttpProcessingError
+from yarl import URL
+
+from ..protocol.errors import DeadlineError, InvalidAgentResponseError, TransportError, UsageError
+
+T = TypeVar("T")
+Headers = Mapping[str, str]
+Origin = tuple[str, str | None, int | None]
+
+MAX_RESPONSE_BYTES = 256 * 2**20
+MAX_REDIRECTS = 5
+CONNECT_SECONDS = 30
+
+_NO_TOTAL_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS)
+_NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
+# A 301, 302 or 303 would turn a POST into a GET.
+_REDIRECTS = {"GET": (301, 302, 303, 307, 308), "POST": (307, 308)}
+_KEEPALIVE_OPTIONS = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
+
+
+def parse_url(text: str) -> URL:
+    try:
+        url = URL(text.strip() if isinstance(text, str) else text)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"the URL cannot be read: {error}") from error
+    if url.scheme not in ("http", "https") or not url.host:
+        raise UsageError("a URL must start with http:// or https:// and name a host")
+    return url
+
+
+def origin(url: URL) -> Origin:
+    return url.scheme, url.host, url.port
+
+
+def shown(url: URL) -> str:
+    """A URL for an error's message, without the parts that may be secret."""
+    return str(url.with_user(None).with_query(None))
+
+
+def describe(response: aiohttp.ClientResponse) -> str:
+    return f"{shown(response.url)} answered HTTP {response.status} ({response.content_type})"
+
+
+class Deadline:
+    """The time by which a whole call, however many requests it takes, must be over."""
+
+    __slots__ = ("_seconds", "_when")
+
+    def __init__(self, seconds: float | None) -> None:
+        self._seconds = seconds
+        self._when = None if seconds is None else asyncio.get_running_loop().time() + seconds
+
+    def bound(self, step: Awaitable[T]) -> Awaitable[T]:
+        return step if self._when is None else self._bounded(step)
+
+    async def _bounded(self, step: Awaitable[T]) -> T:
+        try:
+            async with asyncio.timeout_at(self._when):
+                return await step
+        except TimeoutError as error:
+            raise DeadlineError(f"the agent did not finish within {self._seconds:g} s") from error
+
+
+def _probing_socket(address: tuple[Any, ...]) -> socket.socket:
+    """With no read timeout, keepalive probes are what tells a dead peer from a slow one."""
+    sock = socket.socket(*address[:3])
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEPALIVE_OPTIONS.items():
+        if hasattr(socket, name):
+            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return sock
+
+
+def _checked(headers: Headers | None) -> dict[str, str]:
+    """Headers under lower-case names, so that a later one replaces an earlier one."""
+    checked = {}
+    for name, value in (headers or {}).items():
+        if not (isinstance(name, str) and isinstance(value, str) and (name + value).isprintable()):
+            raise UsageError(f"the header {name!r} must be a string of printable characters")
+        checked[name.lower()] = value
+    return checked
+
+
+class Http:
+    """Every request goes through `request`, the one place that attaches credentials."""
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        auth_token: str | None,
+        headers: Headers | None,
+        trusted_origins: Iterable[str],
+        session: aiohttp.ClientSession | None,
+    ) -> None:
+        given = parse_url(url)
+        self.url = given.with_user(None).with_fragment(None)
+        self._private = _checked(headers)
+        if auth_token:
+            self._private |= _checked({"Authorization": f"Bearer {auth_token.strip()}"})
+        elif given.user or given.password:
+            login = b64encode(f"{given.user or ''}:{given.password or ''}".encode()).decode()
+            self._private.setdefault("authorization", f"Basic {login}")
+        others = [trusted_origins] if isinstance(trusted_origins, str) else trusted_origins
+        self._trusted = {origin(given), *(origin(parse_url(other)) for other in others)}
+        if given.is_default_port():
+            self._trusted.add(("https", given.host, 443))
+        self._session = session
+        self._owns_session = session is None
+        # aiohttp adds a session's own headers to every request, and we cannot take them off.
+        self._session_is_private = session is not None and bool(session.headers or session.auth)
+        self._closed = False
+
+    def trusts(self, url: URL) -> bool:
+        return origin(url) in self._trusted
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._owns_session and self._session:
+            await self._session.close()
+
+    def _open_session(self) -> aiohttp.ClientSession:
+        if self._closed or (self._session and self._session.closed):
+            raise UsageError("the client is closed")
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, socket_factory=_probing_socket),
+                cookie_jar=aiohttp.DummyCookieJar(),
+            )
+        return self._session
+
+    async def request(
+        self, url: URL, protocol: Headers, body: bytes | None, headers: Headers | None
+    ) -> aiohttp.ClientResponse:
+        """A POST of `body`, or a GET. `protocol` goes anywhere; `headers` are the user's."""
+        method = "GET" if body is None else "POST"
+        private = self._private | _checked(headers) if headers else self._private
+        for _ in range(MAX_REDIRECTS + 1):
+            sent = {**protocol, **private}
+            if (private or self._session_is_private) and not self.trusts(url):
+                # A card is public, so it can be fetched from elsewhere without them.
+                if body is not None or self._session_is_private:
+                    raise UsageError(
+                        f"the agent points to {url.origin()}, but credentials and headers go only "
+                        f"to {self.url.origin()}; add it to trusted_origins if it is the agent's"
+                    )
+                sent = dict(protocol)
+            session = self._open_session()
+            try:
+                response = await session.request(
+                    method,
+                    url,
+                    data=body,
+                    headers=sent,
+                    allow_redirects=False,
+                    raise_for_status=False,
+                    timeout=_NO_TOTAL_TIMEOUT,
+                )
+            except (*_NETWORK_ERRORS, ValueError) as error:
+                raise TransportError(f"no answer from {shown(url)}: {_cause(error)}") from error
+            if response.status not in _REDIRECTS[method]:
+                return response
+            response.release()
+            url = _redirect_target(response)
+        raise TransportError(f"{shown(url)} redirects more than {MAX_REDIRECTS} times")
+
+
+def _cause(error: BaseException) -> str:
+    # The text of a response error holds the whole URL, query and all.
+    text = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
+    return text or type(error).__name__
+
+
+def _redirect_target(response: aiohttp.ClientResponse) -> URL:
+    try:
+        target = response.url.join(URL(response.headers["Location"])).with_user(None)
+        if target.scheme in ("https", response.url.scheme):
+            return target
+    except (KeyError, ValueError):
+        pass
+    raise TransportError(
+        f"{describe(response)}, a redirect to an unusable or less secure address",
+        status=response.status,
+    )
+
+
+async def read_some(response: aiohttp.ClientResponse) -> bytes:
+    """The next bytes of a body; none at its end."""
+    try:
+        return await response.content.readany()
+    except _NETWORK_ERRORS as error:
+        raise TransportError(
+            f"the connection to {shown(response.url)} was cut: {_cause(error)}"
+        ) from error
+
+
+async def read_body(response: aiohttp.ClientResponse, limit: int = MAX_RESPONSE_BYTES) -> bytes:
+    """The whole body. The connection is given up however this ends."""
+    chunks, size = [], 0
+    try:
+        while chunk := await read_some(response):
+            chunks.append(chunk)
+            size += len(chunk)
+            if size > limit:
+                raise InvalidAgentResponseError(
+                    f"{describe(response)} with more than the limit of {limit} bytes"
+                )
+    finally:
+        response.release()
+    return b"".join(chunks)

@@ -1,0 +1,65 @@
+"""A turn's events as they happen."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Self
+from weakref import WeakSet
+
+from ..protocol.model import Message, Task
+from .follower import Follower
+from .turn import StreamEvent
+
+
+class Stream:
+    """Iterate over it. Nothing is sent until then, and leaving the loop hangs up.
+
+    Hanging up does not stop the task, and a later loop carries on where the last one left off.
+    """
+
+    def __init__(self, follower: Follower) -> None:
+        self._follower = follower
+        # Only its loop holds a reader, so that a `break` lets asyncio close it.
+        self._readers: WeakSet[AsyncGenerator[StreamEvent, None]] = WeakSet()
+        # The reader that `anext(stream)` uses, until a loop takes it over.
+        self._stepped: AsyncGenerator[StreamEvent, None] | None = None
+
+    @property
+    def task(self) -> Task | None:
+        """Everything so far. None before the first event, and for a direct reply."""
+        fold = self._follower.turn.fold
+        return fold.snapshot() if fold else None
+
+    @property
+    def message(self) -> Message | None:
+        """The direct reply, if the agent answered without a task."""
+        return self._follower.turn.reply
+
+    @property
+    def text(self) -> str:
+        """The answer so far."""
+        result = self.task or self.message
+        return result.text if result else ""
+
+    def _reader(self) -> AsyncGenerator[StreamEvent, None]:
+        reader, self._stepped = self._stepped or self._follower.events(), None
+        self._readers.add(reader)
+        return reader
+
+    def __aiter__(self) -> AsyncIterator[StreamEvent]:
+        return self._reader()
+
+    async def __anext__(self) -> StreamEvent:
+        self._stepped = reader = self._reader()
+        return await anext(reader)
+
+    async def aclose(self) -> None:
+        for reader in list(self._readers):
+            await reader.aclose()
+        self._stepped = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
