@@ -1,0 +1,19 @@
+"""A load generator for any A2A server that speaks JSON-RPC."""
+
+from .answers import Answer, Transcript, WrongAnswer, expect_completed, expect_task
+from .load import Stream, call, call_many, open_streams
+from .target import Request, Target
+
+__all__ = [
+    "Answer",
+    "Request",
+    "Stream",
+    "Target",
+    "Transcript",
+    "WrongAnswer",
+    "call",
+    "call_many",
+    "expect_completed",
+    "expect_task",
+    "open_streams",
+]

@@ -1,0 +1,91 @@
+"""Reads what a server answered, and checks it."""
+
+from __future__ import annotations
+
+from os.path import commonprefix
+from typing import Any
+
+import msgspec
+
+from ..protocol.errors import A2AError, ProtocolError
+from ..protocol.fold import TaskFold
+from ..protocol.lifecycle import TaskState
+from ..protocol.model import Event, Message, StreamResponse, Task, TaskArtifactUpdateEvent
+from ..protocol.reading import read
+
+Answer = Task | Message
+
+
+class WrongAnswer(A2AError):
+    """The server answered, but not with what was expected."""
+
+
+class _Response(msgspec.Struct, gc=False):
+    result: msgspec.Raw = msgspec.Raw()
+    error: Any = None
+
+
+_decode_response = msgspec.json.Decoder(_Response).decode
+
+
+def read_event(body: bytes, kind: type[Task | StreamResponse] = StreamResponse) -> Event:
+    try:
+        response = _decode_response(body)
+        if not response.result or response.error is not None:
+            raise WrongAnswer(f"expected a result, got {body[:300]!r}")
+        result = read(response.result, kind)
+    except (ValueError, RecursionError, ProtocolError) as error:
+        raise WrongAnswer(f"cannot read {body[:300]!r}: {error}") from error
+    return result.event if isinstance(result, StreamResponse) else result
+
+
+def as_answer(event: Event) -> Answer:
+    if not isinstance(event, Answer):
+        raise WrongAnswer(f"expected a task or a message, got a {type(event).__name__}")
+    return event
+
+
+class Transcript:
+    """What one stream has delivered. `chunks` counts its artifact updates."""
+
+    def __init__(self) -> None:
+        self.chunks = 0
+        self._fold: TaskFold | None = None
+        self._reply: Message | None = None
+
+    def take(self, events: list[bytes]) -> None:
+        for data in events:
+            event = read_event(data)
+            if self._fold:
+                self._fold.apply(event)
+                self.chunks += type(event) is TaskArtifactUpdateEvent
+            elif isinstance(first := as_answer(event), Task):
+                self._fold = TaskFold(first)
+            else:
+                self._reply = first
+
+    def answer(self) -> Answer:
+        if self._fold:
+            return self._fold.snapshot()
+        if self._reply:
+            return self._reply
+        raise WrongAnswer("the stream had no events")
+
+
+def expect_task(answer: Answer) -> Task:
+    if not isinstance(answer, Task):
+        raise WrongAnswer(f"expected a task, got the message {answer.text[:80]!r}")
+    return answer
+
+
+def expect_completed(answer: Answer, text: str) -> Task:
+    """Raises `WrongAnswer` unless this is a completed task whose output is exactly `text`."""
+    task = expect_task(answer)
+    if task.state is not TaskState.COMPLETED:
+        raise WrongAnswer(f"the task is {task.state.label}, not completed: {task.status.text!r}")
+    if (output := task.output_text) != text:
+        at = len(commonprefix([output, text]))  # noqa: RUF071 (text, not paths)
+        raise WrongAnswer(
+            f"at character {at}, expected {text[at : at + 40]!r} and got {output[at : at + 40]!r}"
+        )
+    return task

@@ -1,0 +1,72 @@
+"""The server under load, and requests for it, encoded before any clock starts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from yarl import URL
+
+from ..protocol.errors import UsageError
+from ..protocol.jsonrpc import write_request
+from ..protocol.model import Message
+from ..protocol.operations import (
+    GET,
+    SEND,
+    STREAM,
+    SUBSCRIBE,
+    Operation,
+    SendMessageConfiguration,
+    SendMessageRequest,
+    TaskRequest,
+)
+from ..protocol.wire import VERSION_HEADER, wire_for
+
+
+class Request(msgspec.Struct, frozen=True, gc=False):
+    operation: Operation
+    http: bytes
+
+
+class Target:
+    """A JSON-RPC endpoint, with the version and headers to call it with."""
+
+    def __init__(
+        self, rpc_url: str, *, version: str = "1.0", headers: Mapping[str, str] | None = None
+    ) -> None:
+        self.url = URL(rpc_url)
+        if self.url.scheme not in ("http", "https") or not self.url.host:
+            raise UsageError(f"{rpc_url!r} is not an http or https URL")
+        self._wire = wire_for(version)
+        fields = {
+            "Host": self.url.host_port_subcomponent,
+            "Content-Type": "application/json",
+            VERSION_HEADER: self._wire.version,
+            **(headers or {}),
+        }
+        lines = [f"POST {self.url.raw_path_qs} HTTP/1.1"]
+        for name, value in fields.items():
+            lines.append(f"{name}: {value}")
+            if not lines[-1].isprintable():
+                raise UsageError(f"the header {name!r} holds a control character")
+        self._head = "\r\n".join(lines).encode()
+
+    def send(self, text: str, *, blocking: bool = True) -> Request:
+        configuration = None if blocking else SendMessageConfiguration(return_immediately=True)
+        return self._encode(SEND, SendMessageRequest(Message.user(text), configuration))
+
+    def stream(self, text: str) -> Request:
+        return self._encode(STREAM, SendMessageRequest(Message.user(text)))
+
+    def get(self, task_id: str) -> Request:
+        return self._encode(GET, TaskRequest(task_id))
+
+    def subscribe(self, task_id: str) -> Request:
+        return self._encode(SUBSCRIBE, TaskRequest(task_id))
+
+    def _encode(self, operation: Operation, params: Any) -> Request:
+        body = write_request(1, self._wire.method(operation), self._wire.write(params))
+        accept = b"text/event-stream" if operation.streams else b"application/json"
+        form = b"%b\r\nAccept: %b\r\nContent-Length: %d\r\n\r\n%b"
+        return Request(operation, form % (self._head, accept, len(body), body))

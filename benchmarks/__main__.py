@@ -1,0 +1,88 @@
+"""Measures each server's CPU time and memory per operation, and says which goals are met."""
+
+from __future__ import annotations
+
+import argparse
+import resource
+import sys
+from collections.abc import Collection
+from functools import partial
+
+import uvloop
+from rich.console import Console
+
+from .goals import GOALS
+from .report import tables
+from .rounds import Costs, Rounds
+from .servers import SERVERS, BenchmarkError, Server
+
+# The idle workload's sockets, with room to spare. The servers inherit the limit.
+OPEN_FILES = 4096
+
+
+def _names(known: Collection[str], text: str) -> list[str]:
+    names = list(dict.fromkeys(name.strip() for name in text.split(",")))
+    for name in names:
+        if name not in known:
+            raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(known)}")
+    return names
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    for option, known in (("--servers", SERVERS), ("--workloads", GOALS)):
+        parser.add_argument(
+            option,
+            type=partial(_names, known),
+            default=list(known),
+            metavar="NAME,...",
+            help=f"any of {', '.join(known)} (default: all)",
+        )
+    parser.add_argument("--rounds", type=int, default=3, help="default: 3")
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    return options
+
+
+def _allow_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= hard < OPEN_FILES:
+        raise BenchmarkError(f"{OPEN_FILES} open files are needed, and the hard limit is {hard}")
+    if 0 <= soft < OPEN_FILES:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, hard))
+
+
+async def _run(names: list[str], servers: list[Server], count: int) -> None:
+    chosen = {name: cases for name in names if (cases := GOALS[name].cases(servers))}
+    if not chosen:
+        raise BenchmarkError(f"{', '.join(names)} runs only on the server named ours")
+    _allow_open_files()
+    for server in servers:
+        if server.install:
+            server.install()
+    results: dict[str, Costs] = {}
+    try:
+        with Rounds(count) as rounds:
+            for name, cases in chosen.items():
+                results[name] = await rounds.measure(name, cases)
+    finally:
+        # A late failure keeps the figures before it, and a narrow terminal never cuts one short.
+        console = Console(width=160, highlight=False)
+        for table in tables(results, servers):
+            console.print("", table)
+    print(f"Costs and ratios are medians over the rounds ({count}). Every answer was checked.")
+
+
+def main() -> None:
+    options = _options()
+    try:
+        uvloop.run(_run(options.workloads, [SERVERS[n] for n in options.servers], options.rounds))
+    except BenchmarkError as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

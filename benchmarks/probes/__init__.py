@@ -1,0 +1,1 @@
+"""One agent, written once for each server. `script` says what it does."""

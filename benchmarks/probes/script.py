@@ -1,0 +1,41 @@
+"""What every probe agent does. A message's text picks the behaviour:
+
+- `chunks COUNT PAUSE_MS [GATE]` stays quiet until the gate, if it names one, is open. Then it
+  streams COUNT numbered chunks into one artifact, pausing before each.
+- `open GATE` opens that gate, and is echoed.
+- Any other text is echoed as the task's one artifact.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator
+
+_gates: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
+
+
+def chunk(index: int) -> str:
+    # One width, so that a long stream's chunks are no larger than a short one's.
+    return f"{index:06d} "
+
+
+def asks_for_chunks(text: str) -> bool:
+    return text.startswith("chunks ")
+
+
+def echo(text: str) -> str:
+    if text.startswith("open "):
+        _gates[text.removeprefix("open ")].set()
+    return text
+
+
+async def chunks(text: str) -> AsyncIterator[str]:
+    _, count, pause_ms, *gate = text.split()
+    if gate:
+        await _gates[gate[0]].wait()
+    pause = float(pause_ms) / 1000
+    for index in range(int(count)):
+        if pause:
+            await asyncio.sleep(pause)
+        yield chunk(index)

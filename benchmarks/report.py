@@ -1,0 +1,80 @@
+"""Turns costs into tables of ratios and verdicts."""
+
+from __future__ import annotations
+
+from math import inf
+from statistics import median
+
+from rich import box
+from rich.table import Table
+
+from .goals import GOALS, Case, Comparison, Race
+from .rounds import Costs
+from .servers import FLOOR, OURS, SDKS, Server
+
+
+def ratio(costs: list[float], baseline: list[float]) -> float:
+    """Taken round by round, so that a slow spell of the machine falls on both sides."""
+    return median(a / b if b > 0 else inf for a, b in zip(costs, baseline, strict=True))
+
+
+def race_verdict(leads: list[float], at_least: float) -> str:
+    """`leads` holds the cost over ours of each SDK that ran. A goal is met only against all."""
+    if any(lead < at_least for lead in leads):
+        return "MISSED"
+    return "met" if len(leads) == len(SDKS) else "not judged"
+
+
+def _table(title: str, labels: list[str], figures: list[str]) -> Table:
+    table = Table(*labels, title=title, title_justify="left", box=box.SIMPLE_HEAD)
+    for heading in figures:
+        table.add_column(heading, justify="right")
+    return table
+
+
+def _cost(costs: list[float]) -> str:
+    return f"{median(costs):,.1f}"
+
+
+def _races(results: dict[str, Costs], servers: list[Server]) -> Table:
+    sdks = [sdk for sdk in SDKS if sdk in servers and OURS in servers]
+    pairs = [(OURS, FLOOR)] if OURS in servers and FLOOR in servers else []
+    pairs += [(sdk, OURS) for sdk in sdks]
+    headings = [server.name for server in servers] + [f"{a.name}/{b.name}" for a, b in pairs]
+    table = _table("Against the official SDKs", ["workload", "unit"], [*headings, "goal", ""])
+    for name, costs in results.items():
+        if isinstance(race := GOALS[name], Race):
+            of = {server: costs[Case(server, race.workload)] for server in servers}
+            table.add_row(
+                name,
+                race.workload.unit,
+                *[_cost(of[server]) for server in servers],
+                *[f"{ratio(of[a], of[b]):.2f}×" for a, b in pairs],
+                f"≥ {race.at_least:g}×",
+                race_verdict([ratio(of[sdk], of[OURS]) for sdk in sdks], race.at_least),
+            )
+    return table
+
+
+def _comparisons(results: dict[str, Costs]) -> Table:
+    figures = ["cost", "against", "ratio", "goal", ""]
+    table = _table("Against ourselves", ["workload", "compares", "unit"], figures)
+    for name, costs in results.items():
+        if isinstance(goal := GOALS[name], Comparison):
+            subject, baseline = costs[goal.subject], costs[goal.baseline]
+            measured = ratio(subject, baseline)
+            table.add_row(
+                name,
+                goal.description,
+                goal.subject.workload.unit,
+                _cost(subject),
+                _cost(baseline),
+                f"{measured:.2f}×",
+                f"≤ {goal.at_most:g}×",
+                "met" if measured <= goal.at_most else "MISSED",
+            )
+    return table
+
+
+def tables(results: dict[str, Costs], servers: list[Server]) -> list[Table]:
+    return [table for table in (_races(results, servers), _comparisons(results)) if table.rows]

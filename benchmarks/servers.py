@@ -1,0 +1,129 @@
+"""The servers under test, and their processes."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from a2a_aio.bench import Target
+
+from .probes.hosting import BACKLOG, RPC_PATH
+
+ROOT = Path(__file__).resolve().parent.parent
+JS_PROBE = ROOT / "benchmarks" / "probes" / "js_sdk"
+# /tmp is often in memory, where a sync costs nothing.
+ON_DISK = "/var/tmp"
+
+QUIET_SECONDS = 0.05
+QUIET_CPU_SHARE = 0.02
+
+
+class BenchmarkError(Exception):
+    """A figure could not be measured."""
+
+
+@dataclass(frozen=True, eq=False)
+class Server:
+    """A probe and the way to call it. Make a variant with `dataclasses.replace`."""
+
+    name: str
+    # The listening socket's file descriptor is added as the last argument.
+    command: tuple[str, ...]
+    env: Mapping[str, str] = field(default_factory=dict)
+    target: Callable[[str], Target] = Target
+    install: Callable[[], None] | None = None
+
+
+def _python_probe(module: str) -> tuple[str, ...]:
+    return sys.executable, "-m", f"benchmarks.probes.{module}"
+
+
+def _install_js_sdk() -> None:
+    def installed_version(package: str) -> str | None:
+        manifest = JS_PROBE / "node_modules" / package / "package.json"
+        return json.loads(manifest.read_bytes())["version"] if manifest.exists() else None
+
+    if not (shutil.which("node") and shutil.which("npm")):
+        raise BenchmarkError("js-sdk needs Node.js 20 or later and npm; or choose with --servers")
+    pinned = json.loads((JS_PROBE / "package.json").read_bytes())["dependencies"]
+    if any(installed_version(package) != version for package, version in pinned.items()):
+        command = ["npm", "install", "--no-package-lock", "--ignore-scripts", "--no-audit"]
+        if subprocess.run(command, cwd=JS_PROBE, stdout=sys.stderr).returncode:
+            raise BenchmarkError(f"npm could not install the JS SDK in {JS_PROBE}")
+
+
+OURS = Server("ours", _python_probe("ours"))
+FLOOR = Server("floor", _python_probe("floor"))
+PYTHON_SDK = Server(
+    "python-sdk", _python_probe("python_sdk"), {"OTEL_INSTRUMENTATION_A2A_SDK_ENABLED": "false"}
+)
+JS_SDK = Server(
+    "js-sdk",
+    ("node", str(JS_PROBE / "server.js")),
+    {"NODE_ENV": "production"},
+    install=_install_js_sdk,
+)
+SDKS = (PYTHON_SDK, JS_SDK)
+SERVERS = {server.name: server for server in (OURS, FLOOR, *SDKS)}
+
+
+@dataclass(frozen=True)
+class Running:
+    """A server's process."""
+
+    pid: int
+    target: Target
+
+    def cpu_seconds(self) -> float:
+        """User and system time, over all threads."""
+        if sys.platform == "linux":
+            # What clock_getcpuclockid(3) returns. It counts nanoseconds, where /proc counts 10 ms.
+            return time.clock_gettime(~self.pid << 3 | 2)
+        return sum(psutil.Process(self.pid).cpu_times()[:2])
+
+    def resident_bytes(self) -> int:
+        return psutil.Process(self.pid).memory_info().rss
+
+    async def settle(self) -> None:
+        """Waits until the process is quiet, so that work it does after answering counts too."""
+        while True:
+            before = self.cpu_seconds()
+            await asyncio.sleep(QUIET_SECONDS)
+            if self.cpu_seconds() - before < QUIET_SECONDS * QUIET_CPU_SHARE:
+                return
+
+
+@contextmanager
+def start(server: Server) -> Iterator[Running]:
+    """A new process in an empty folder. Calls wait in the socket's backlog until it is ready."""
+    # The caller's own A2A_STORE would change what is measured, and fill that store with probes.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("A2A_")}
+    with tempfile.TemporaryDirectory(prefix="a2a-bench-", dir=ON_DISK) as folder:
+        with socket.create_server(("127.0.0.1", 0), backlog=BACKLOG) as listener:
+            target = server.target(f"http://127.0.0.1:{listener.getsockname()[1]}{RPC_PATH}")
+            process = subprocess.Popen(
+                [*server.command, str(listener.fileno())],
+                cwd=folder,
+                env={**env, "PYTHONPATH": str(ROOT), **server.env},
+                pass_fds=[listener.fileno()],
+                stdin=subprocess.PIPE,
+                stdout=sys.__stderr__,
+            )
+        with process:
+            try:
+                yield Running(process.pid, target)
+            finally:
+                process.kill()

@@ -1,0 +1,50 @@
+import sys
+
+import psutil
+import pytest
+
+from benchmarks.goals import GOALS, Case
+from benchmarks.report import race_verdict, ratio, tables
+from benchmarks.rounds import Rounds
+from benchmarks.servers import FLOOR, SERVERS, BenchmarkError, Server, start
+from benchmarks.workloads import Fanout, Get, Idle, Send, Streams
+
+
+@pytest.mark.parametrize("name", ["ours", "floor", "python-sdk"])
+async def test_a_probe_answers_every_workload_rightly(name):
+    with start(SERVERS[name]) as server:
+        for workload in (Send(40), Get(40), Streams(3, 5, 1), Fanout(3, 5, 1)):
+            assert await workload.measure(server) > 0
+        await Idle(3).measure(server)
+    assert not psutil.pid_exists(server.pid)
+
+
+async def test_a_server_that_dies_is_named():
+    broken = Server("broken", (sys.executable, "-c", "pass"))
+    with Rounds(1) as rounds, pytest.raises(BenchmarkError, match="send, round 1, broken"):
+        await rounds.measure("send", [Case(broken, Send(1)), Case(FLOOR, Send(1))])
+
+
+def test_ratios_pair_the_rounds():
+    assert ratio([20, 60, 30], [10, 30, 3]) == 2
+
+
+@pytest.mark.parametrize(
+    ("leads", "verdict"),
+    [([9, 2], "met"), ([9, 1.9], "MISSED"), ([1.9], "MISSED"), ([9], "not judged")],
+)
+def test_a_goal_is_judged_against_the_better_sdk(leads, verdict):
+    assert race_verdict(leads, at_least=2) == verdict
+
+
+def test_the_tables_put_each_ratio_the_right_way_up():
+    servers = list(SERVERS.values())
+    results = {
+        "send": dict(zip(GOALS["send"].cases(servers), [[20], [10], [200], [50]], strict=True)),
+        "linear": dict(zip(GOALS["linear"].cases(servers), [[15], [10]], strict=True)),
+    }
+    race, comparison = [
+        [next(iter(column.cells)) for column in table.columns] for table in tables(results, servers)
+    ]
+    assert race[-5:] == ["2.00×", "10.00×", "2.50×", "≥ 2×", "met"]
+    assert comparison[-3:] == ["1.50×", "≤ 1.3×", "MISSED"]
