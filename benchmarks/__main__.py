@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import resource
+import signal
 import sys
 from collections.abc import Collection
 from functools import partial
@@ -76,6 +77,8 @@ async def _run(names: list[str], servers: list[Server], count: int) -> None:
 
 def main() -> None:
     options = _options()
+    # Being told to stop cleans up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         uvloop.run(_run(options.workloads, [SERVERS[n] for n in options.servers], options.rounds))
     except BenchmarkError as error:
