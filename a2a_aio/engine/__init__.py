@@ -1,0 +1,1 @@
+"""Runs handlers as tasks, and carries out each protocol operation. Nothing here knows HTTP."""

@@ -1,0 +1,30 @@
+"""Where tasks are kept: one contract, and a backend for each kind of store URL."""
+
+from __future__ import annotations
+
+import os
+
+from ..protocol.errors import UsageError
+from .base import Store
+from .memory import MemoryStore
+from .sqlite import SQLiteStore
+
+__all__ = ["Store", "store_for"]
+
+DEFAULT_URL = "sqlite:///a2a-tasks.db"
+
+
+def store_for(url: str | None, namespace: str) -> Store:
+    """The unopened store at `url`, at `$A2A_STORE`, or in the working directory."""
+    url = (url or os.environ.get("A2A_STORE") or DEFAULT_URL).strip()
+    scheme, separator, place = url.partition("://")
+    if scheme == "memory" and separator:
+        return MemoryStore(namespace)
+    if scheme == "sqlite" and place.startswith("/") and place[1:] not in ("", ":memory:"):
+        return SQLiteStore(namespace, place[1:])
+    # The rest of the URL is left out, since it may hold a password.
+    given = f"{scheme}://..." if separator else url
+    raise UsageError(
+        f"{given!r} is not a store URL; use sqlite:///relative.db, sqlite:////absolute.db "
+        "or memory://"
+    )

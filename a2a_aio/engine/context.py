@@ -1,0 +1,136 @@
+"""What a handler is given."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import AsyncIterable, Awaitable, Callable
+from functools import partial
+from typing import Any, TypeVar, overload
+
+import msgspec
+
+from ..protocol.caller import ANONYMOUS, Caller
+from ..protocol.errors import InvalidParamsError, UsageError
+from ..protocol.model import Message, Metadata, Part
+from . import stored
+from .endings import TaskRejected
+from .run import Run
+
+T = TypeVar("T")
+
+
+class Call(msgspec.Struct, frozen=True, gc=False):
+    """What a request says beside its parameters."""
+
+    caller: Caller = ANONYMOUS
+    # The caller's key, worked out once.
+    owner: str = ""
+
+
+class Context:
+    """One turn of one task, as its handler sees it."""
+
+    __slots__ = ("_call", "_request_metadata", "_run", "message")
+
+    def __init__(self, run: Run, call: Call, message: Message, metadata: Metadata | None) -> None:
+        self._run = run
+        self._call = call
+        self._request_metadata = metadata
+        self.message = message
+
+    @property
+    def text(self) -> str:
+        """The text of this turn's message."""
+        return self.message.text
+
+    @property
+    def files(self) -> list[Part]:
+        """The message's file parts. A `url` is not fetched for you."""
+        return self.message.files
+
+    @overload
+    def data(self) -> Any: ...
+    @overload
+    def data(self, kind: type[T]) -> T: ...
+    def data(self, kind: Any = Any) -> Any:
+        """The first data part that fits `kind`. If none does, the task is rejected, with why."""
+        try:
+            return self.message.data(kind)
+        except InvalidParamsError as error:
+            raise TaskRejected(error.message) from error
+
+    @property
+    def task_id(self) -> str:
+        return self._run.feed.fold.id
+
+    @property
+    def context_id(self) -> str:
+        return self._run.feed.fold.context_id or ""
+
+    @property
+    def caller(self) -> Caller:
+        return self._call.caller
+
+    @property
+    def metadata(self) -> Metadata:
+        """The message's metadata, with the request's over it."""
+        return (self.message.metadata or {}) | (self._request_metadata or {})
+
+    @property
+    def history(self) -> list[Message]:
+        """This task's messages and questions so far, this turn's message included."""
+        return self._run.feed.fold.history.copy()
+
+    @property
+    def resumed(self) -> bool:
+        """Whether this turn answers a question that an earlier one asked."""
+        return bool(self._run.turns)
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """Kept as JSON while the task is paused, for its next turn. Callers never see it."""
+        if self._run.state is None:
+            self._run.state = {}
+        return self._run.state
+
+    def progress(self, text: str | Message) -> None:
+        """Tells those who follow the task how it is going. Never waits."""
+        self._run.progress(text if isinstance(text, Message) else Message.agent(text))
+
+    async def receive(self) -> Message:
+        """The next message that the caller sends while this turn runs."""
+        return await self._run.receive()
+
+    async def conversation(self, max_tasks: int | None = None) -> list[Message]:
+        """What this caller and the agent said in this context before this turn, oldest first."""
+        run = self._run
+        limit = 2**31 if max_tasks is None else max_tasks + 1
+        records = await run.runs.store.context(run.owner, self.context_id, limit)
+        earlier = [record for record in records if record.id != self.task_id][:max_tasks]
+        messages = []
+        for record in reversed(earlier):
+            turns = stored.read_private(record.private).turns
+            messages += stored.transcript(stored.task_of(record), turns)
+        own = stored.transcript(run.feed.fold.snapshot(), list(run.turns))
+        return messages + own[: [message is self.message for message in own].index(True)]
+
+
+Handler = Callable[[Context], Awaitable[Any] | AsyncIterable[Any]]
+
+
+def check_handler(handler: Any) -> None:
+    """Refuses at start what would otherwise block the loop or fail on the first request."""
+    target = handler
+    while isinstance(target, partial):
+        target = target.func
+    name = getattr(target, "__qualname__", repr(target))
+    candidates = (target, inspect.unwrap(target), type(target).__call__)
+    if not any(inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f) for f in candidates):
+        raise UsageError(
+            f"the handler {name} must be an `async def` function: a plain `def` would block "
+            "every other task. Call blocking code with `await asyncio.to_thread(...)`."
+        )
+    try:
+        inspect.signature(handler, follow_wrapped=False).bind(None)
+    except TypeError as error:
+        raise UsageError(f"the handler {name} must take one argument, its Context") from error

@@ -1,0 +1,46 @@
+"""What a handler raises to end its turn. Their content is for the caller to read."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from ..protocol.lifecycle import TaskState
+from ..protocol.model import Message
+
+
+class Ending(Exception):
+    """Takes text, any other content of a message, or a whole `Message`."""
+
+    state: ClassVar[TaskState]
+
+    @property
+    def message(self) -> Message | None:
+        content: tuple[Any, ...] = self.args
+        if len(content) == 1 and isinstance(content[0], Message):
+            return content[0]
+        pieces = [str(piece) if isinstance(piece, Exception) else piece for piece in content]
+        return Message.agent(*pieces) if pieces else None
+
+
+class InputRequired(Ending):
+    """Pauses the task with a question. The answer calls the handler again."""
+
+    state = TaskState.INPUT_REQUIRED
+
+
+class AuthRequired(Ending):
+    """Pauses the task until the caller has signed in somewhere, and says so in a new message."""
+
+    state = TaskState.AUTH_REQUIRED
+
+
+class TaskFailed(Ending):
+    """Ends the task as failed."""
+
+    state = TaskState.FAILED
+
+
+class TaskRejected(Ending):
+    """Ends the task as one that the agent will not do."""
+
+    state = TaskState.REJECTED

@@ -1,0 +1,34 @@
+"""The bounds on whatever a peer can grow."""
+
+from __future__ import annotations
+
+import msgspec
+
+from ..protocol.errors import InternalError, UsageError
+
+MIB = 2**20
+
+
+class Limits(msgspec.Struct, frozen=True, kw_only=True):
+    """Each default is well above ordinary use. `docs/limits.md` says what happens past it."""
+
+    max_body_bytes: int = 32 * MIB
+    max_nesting: int = 100
+    max_output_bytes: int = 128 * MIB
+    max_history_bytes: int = 128 * MIB
+    max_page_size: int = 100
+    max_reader_lag_bytes: int = 256 * MIB
+    reader_stall_seconds: float = 60
+    shutdown_grace_seconds: float = 8
+
+    def __post_init__(self) -> None:
+        for name, value in msgspec.structs.asdict(self).items():
+            is_number = isinstance(value, int | float)
+            if not (is_number and (value > 0 or (value == 0 and name == "shutdown_grace_seconds"))):
+                raise UsageError(f"the limit {name} must be a positive number, not {value!r}")
+
+
+class Overloaded(InternalError):
+    """Nothing was started, and the same request may succeed a moment later."""
+
+    http_status, rpc_status = 503, "UNAVAILABLE"

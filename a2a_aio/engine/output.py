@@ -1,0 +1,49 @@
+"""Turns what a handler makes into protocol objects that are safe to share, send and store."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from ..protocol.errors import InvalidParamsError, UsageError
+from ..protocol.model import Artifact, Message, Role, TaskArtifactUpdateEvent, as_part
+from ..protocol.reading import nests_deeper, read
+from ..protocol.wire import encode
+
+M = TypeVar("M", Message, TaskArtifactUpdateEvent)
+
+# An event or a task puts its own levels around the content.
+_WRAPPING_LEVELS = 8
+
+
+def checked_copy(value: M, max_nesting: int) -> tuple[M, int]:
+    """A copy that the handler cannot change later, and its size.
+
+    Going through JSON finds what cannot be sent now, while the fault is still the handler's.
+    """
+    try:
+        json = encode(value)
+        if nests_deeper(json, max_nesting + _WRAPPING_LEVELS):
+            raise UsageError(f"it nests deeper than the limit of {max_nesting} levels")
+        return read(json, type(value)), len(json)
+    except (TypeError, ValueError, RecursionError, InvalidParamsError) as error:
+        raise UsageError(f"the handler's output cannot be sent: {error}") from error
+
+
+def artifact_update(item: Any, task_id: str, context_id: str | None) -> TaskArtifactUpdateEvent:
+    """Output other than plain text, as an artifact of its own."""
+    if isinstance(item, TaskArtifactUpdateEvent):
+        event = item
+    else:
+        artifact = item if isinstance(item, Artifact) else Artifact(parts=[as_part(item)])
+        event = TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True)
+    if not event.artifact.parts:
+        raise UsageError("an artifact needs at least one part")
+    return replace(event, task_id=task_id, context_id=context_id)
+
+
+def agent_message(message: Message, task_id: str | None, context_id: str | None) -> Message:
+    if not message.parts:
+        raise UsageError("a message needs at least one part")
+    return replace(message, role=Role.AGENT, task_id=task_id, context_id=context_id)

@@ -1,0 +1,268 @@
+"""One turn of one task: a handler's coroutine, from its start to a stored closing status."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import logging
+from collections import deque
+from collections.abc import AsyncIterable, Callable
+from time import monotonic
+from typing import Any
+
+from msgspec.structs import replace
+
+from ..protocol.errors import A2AError, InvalidParamsError, StoreError, UsageError
+from ..protocol.lifecycle import TaskState
+from ..protocol.model import (
+    Artifact,
+    Message,
+    Part,
+    Task,
+    TaskArtifactUpdateEvent,
+    TaskStatusUpdateEvent,
+)
+from ..protocol.stamps import new_id
+from ..protocol.wire import encode
+from ..stores.base import Store
+from ..stores.records import REPLIED, STATE_CODES
+from . import output, stored
+from .endings import Ending, TaskFailed
+from .feed import Dispatcher, Feed
+from .journal import Journal, WriteBehind
+from .limits import Limits
+
+logger = logging.getLogger("a2a_aio.engine")
+
+# How long a handler may yield without awaiting before the rest of the process gets a turn.
+_TIME_SLICE_SECONDS = 0.002
+
+
+class Runs:
+    """The turns that this process is running, and what they share."""
+
+    def __init__(self, store: Store, limits: Limits) -> None:
+        self.store = store
+        self.limits = limits
+        self.dispatcher = Dispatcher()
+        self.write_behind = WriteBehind()
+        self.by_id: dict[str, Run] = {}
+        # Cancelled handlers that are still cleaning up.
+        self.stopping: set[asyncio.Task[None]] = set()
+        # When a turn was last given up with its stored state unknown.
+        self.last_loss: float | None = None
+
+
+class Run(Journal):
+    __slots__ = (
+        "_coroutine",
+        "_history_bytes",
+        "_inbox",
+        "_mail_arrived",
+        "_output_bytes",
+        "_text_id",
+        "reply",
+        "runs",
+        "state",
+        "turns",
+    )
+
+    def __init__(self, runs: Runs, task: Task, owner: str, version: int, started: int) -> None:
+        feed = Feed(task, runs.dispatcher)
+        super().__init__(runs.store, runs.write_behind, feed, owner, version)
+        self.runs = runs
+        self.updated = started
+        self.state: dict[str, Any] | None = None
+        self.turns: tuple[tuple[int, list[str]], ...] = ()
+        # The answer, if it is a direct reply and not a task.
+        self.reply: Message | None = None
+        self._coroutine: asyncio.Task[None] | None = None
+        self._text_id = ""
+        self._output_bytes = len(encode(task.artifacts)) if task.artifacts else 0
+        self._history_bytes = 0
+        self._inbox: deque[Message] | None = None
+        self._mail_arrived: asyncio.Event | None = None
+        runs.by_id[task.id] = self
+
+    def start(self, handler: Callable[[Any], Any], context: Any) -> None:
+        if not self.is_closing:
+            self._coroutine = asyncio.create_task(self._drive(handler, context))
+            if not self.is_stored:
+                self.runs.write_behind.add(self)
+
+    async def _drive(self, handler: Callable[[Any], Any], context: Any) -> None:
+        try:
+            try:
+                result = handler(context)
+                if not inspect.isasyncgen(result):
+                    result = await result
+                if hasattr(result, "__aiter__"):
+                    result = await self._stream(result)
+                elif not isinstance(result, Message):
+                    self._emit(result, is_last=True)
+                    result = None
+                self._coroutine = None
+                self.close(TaskState.COMPLETED, result, may_reply=True)
+            except Ending as ending:
+                self._coroutine = None
+                self.close(ending.state, ending.message)
+        except BaseException as error:
+            self._coroutine = None
+            self._crash(error)
+            if isinstance(error, KeyboardInterrupt | GeneratorExit):
+                raise
+
+    async def _stream(self, items: AsyncIterable[Any]) -> Message | None:
+        """Emits each item. A message closes the turn if nothing follows, and else is progress."""
+        dispatcher = self.runs.dispatcher
+        message, turn, slice_end = None, -1, 0.0
+        try:
+            async for item in items:
+                if self._closing or self.feed.end:
+                    break
+                if message:
+                    self.progress(message)
+                    message = None
+                if type(item) is Message:
+                    message = item
+                else:
+                    self._emit(item, is_last=False)
+                if turn != (turn := dispatcher.turn()):
+                    slice_end = monotonic() + _TIME_SLICE_SECONDS
+                elif monotonic() > slice_end:
+                    await asyncio.sleep(0)
+        finally:
+            if close := getattr(items, "aclose", None):
+                await close()
+        return message
+
+    def _emit(self, item: Any, is_last: bool) -> None:
+        if item is None or self._closing:
+            return
+        fold, limits = self.feed.fold, self.runs.limits
+        if isinstance(item, str):
+            if not item:
+                return
+            # Encoding also refuses a lone surrogate, which JSON cannot carry.
+            self._output_bytes += len(item) if item.isascii() else len(item.encode())
+            is_more = bool(self._text_id)
+            if not is_more:
+                self._text_id = f"turn-{len(self.turns) + 1}"
+            event = TaskArtifactUpdateEvent(
+                task_id=fold.id,
+                context_id=fold.context_id,
+                artifact=Artifact(artifact_id=self._text_id, parts=[Part(str.__str__(item))]),
+                append=is_more,
+                last_chunk=is_last,
+            )
+        elif type(item) is Part and item.text is not None and item == Part(item.text):
+            self._emit(item.text, is_last)
+            return
+        else:
+            update = output.artifact_update(item, fold.id, fold.context_id)
+            event, size = output.checked_copy(update, limits.max_nesting)
+            self._output_bytes += size
+        if self._output_bytes > limits.max_output_bytes:
+            raise TaskFailed(
+                f"The output passed the limit of {limits.max_output_bytes} bytes "
+                "(max_output_bytes)."
+            )
+        self.feed.publish(event)
+        self.note(event)
+
+    def _own(self, message: Message, task_id: str | None) -> Message:
+        message = output.agent_message(message, task_id, self.feed.fold.context_id)
+        return output.checked_copy(message, self.runs.limits.max_nesting)[0]
+
+    def progress(self, message: Message | None) -> None:
+        if self.is_closing:
+            return
+        fold = self.feed.fold
+        message = message and self._own(message, fold.id)
+        self.updated = stored.now()
+        status = stored.stamped(TaskState.WORKING, message, self.updated)
+        event = TaskStatusUpdateEvent(task_id=fold.id, context_id=fold.context_id, status=status)
+        self.feed.publish(event)
+        self.note(event)
+
+    def join(self, message: Message) -> None:
+        """Takes a message that was sent while the handler runs."""
+        fold = self.feed.fold
+        size = (self._history_bytes or len(encode(fold.history))) + len(encode(message))
+        check_history_size(size, self.runs.limits)
+        self._history_bytes = size
+        # Not published: in a stream, a message would read as a direct reply.
+        fold.apply(message)
+        self.note(message)
+        self._inbox = self._inbox or deque()
+        self._inbox.append(message)
+        if self._mail_arrived:
+            self._mail_arrived.set()
+
+    async def receive(self) -> Message:
+        self._mail_arrived = self._mail_arrived or asyncio.Event()
+        while not self._inbox:
+            self._mail_arrived.clear()
+            await self._mail_arrived.wait()
+        return self._inbox.popleft()
+
+    def close(self, state: TaskState, message: Message | None, may_reply: bool = False) -> None:
+        """Ends the turn and stops its handler. The first call stands."""
+        if self.is_closing:
+            return
+        fold = self.feed.fold
+        if message:
+            is_direct = may_reply and not (self.is_shown or self._output_bytes)
+            message = self._own(message, None if is_direct else fold.id)
+            self.reply = message if is_direct else None
+        if state.is_paused:
+            self._keep_state()
+        self.updated = stored.now()
+        task = replace(fold.snapshot(), status=stored.stamped(state, message, self.updated))
+        self.close_with(task, REPLIED if self.reply else STATE_CODES[state])
+        self._stop_handler()
+
+    def fail(self, reason: str) -> None:
+        self.close(TaskState.FAILED, Message.agent(reason))
+
+    def _keep_state(self) -> None:
+        if self.state or self.private:
+            try:
+                self.private = encode(stored.Private(self.state or {}, list(self.turns)))
+                stored.read_private(self.private)
+            except (TypeError, ValueError, RecursionError) as error:
+                self.private = encode(stored.Private({}, list(self.turns)))
+                raise UsageError(f"ctx.state cannot be stored as JSON: {error}") from error
+
+    def _crash(self, error: BaseException) -> None:
+        if self.is_closing and isinstance(error, asyncio.CancelledError):
+            return
+        reference = new_id()[-12:]
+        logger.error(
+            "The handler of task %s raised (reference %s)",
+            self.feed.fold.id,
+            reference,
+            exc_info=error,
+        )
+        if not isinstance(error, GeneratorExit):
+            self.fail(f"The agent failed with an internal error (log reference {reference}).")
+
+    def _stop_handler(self) -> None:
+        coroutine, self._coroutine = self._coroutine, None
+        if coroutine and coroutine.cancel():
+            self.runs.stopping.add(coroutine)
+            coroutine.add_done_callback(self.runs.stopping.discard)
+
+    def _ended(self, end: Task | A2AError) -> None:
+        del self.runs.by_id[self.feed.fold.id]
+        self._stop_handler()
+        if isinstance(end, StoreError):
+            self.runs.last_loss = monotonic()
+
+
+def check_history_size(size: int, limits: Limits) -> None:
+    if size > limits.max_history_bytes:
+        raise InvalidParamsError(
+            f"the task's history would pass the limit of {limits.max_history_bytes} bytes "
+            "(max_history_bytes)"
+        )

@@ -1,0 +1,142 @@
+"""Keeps this process's lease, fails the tasks of dead processes, and reads its mail."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import suppress
+from time import monotonic
+
+import msgspec
+
+from ..protocol.errors import ProtocolError, StoreError
+from ..protocol.lifecycle import TaskState
+from ..protocol.model import Message
+from ..protocol.reading import read
+from ..protocol.wire import encode
+from ..stores.records import Discard, Lease, Mail, Record, Save
+from . import stored
+from .feed import Superseded
+from .run import Runs, logger
+
+LEASE_SECONDS = 10.0
+_ROUND_SECONDS = 2.0
+_RECOVERY_BATCH = 200
+
+CRASHED = "The server that was running this task stopped unexpectedly."
+UNSTORED = "The server could not store this task while it ran."
+
+
+class Letter(msgspec.Struct, omit_defaults=True):
+    """Asks a task's process to take a message into the turn or, with none, to cancel the task."""
+
+    task_id: str
+    turn: int
+    message: msgspec.Raw = msgspec.Raw(b"null")
+
+
+class Upkeep:
+    def __init__(self, runs: Runs) -> None:
+        self._runs = runs
+        self._store = runs.store
+        self._has_mail = asyncio.Event()
+        self._read_letters: set[int] = set()
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def start(self) -> None:
+        await self._store.write(Lease(LEASE_SECONDS))
+        self._store.watch(self._store.node, self._has_mail.set)
+        # Apart, so that a long recovery cannot make this process lose its own lease.
+        jobs = (self._keep_lease(), self._keep_recovering(), self._keep_reading_mail())
+        self._tasks = [asyncio.create_task(job) for job in jobs]
+
+    async def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
+        self._store.unwatch(self._store.node)
+        with suppress(StoreError):
+            await self._store.write(Lease(0))
+
+    async def send(self, record: Record, message: Message | None) -> None:
+        """Writes to the process that runs the task."""
+        assert record.node is not None
+        turn = len(stored.read_private(record.private).turns)
+        letter = Letter(record.id, turn, msgspec.Raw(encode(message)))
+        await self._store.write(Mail(record.node, encode(letter)))
+
+    async def fail(self, record: Record, reason: str) -> None:
+        """Ends a running task that no process is running, unless it has changed meanwhile."""
+        if await self._store.write(Save(stored.ended(record, TaskState.FAILED, reason)[1])):
+            logger.warning("Task %s has failed: %s", record.id, reason)
+
+    async def _keep_lease(self) -> None:
+        while True:
+            await asyncio.sleep(_ROUND_SECONDS)
+            with suppress(StoreError):
+                if not await self._store.write(Lease(LEASE_SECONDS)):
+                    logger.warning("This process had lost its lease; its tasks may have failed")
+                    self._runs.last_loss = monotonic()
+
+    async def _keep_recovering(self) -> None:
+        while True:
+            try:
+                await self._fail_all(await self._store.stranded(), CRASHED)
+                if self._runs.last_loss is not None:
+                    await self._reconcile()
+            except StoreError as error:
+                logger.warning("Recovery waits for the store: %s", error)
+            except Exception:
+                logger.exception("Recovery failed, and will try again")
+            await asyncio.sleep(_ROUND_SECONDS)
+
+    async def _fail_all(self, tasks: list[tuple[str, int]], reason: str) -> None:
+        async def fail(task_id: str, version: int) -> None:
+            record = await self._store.load(task_id)
+            if record and record.version == version:
+                await self.fail(record, reason)
+
+        for start in range(0, len(tasks), _RECOVERY_BATCH):
+            await asyncio.gather(*(fail(*task) for task in tasks[start : start + _RECOVERY_BATCH]))
+
+    async def _reconcile(self) -> None:
+        """After store trouble or a freeze, what runs here may differ from what the store says."""
+        runs, began = self._runs, monotonic()
+        believed = [run for run in runs.by_id.values() if run.is_stored]
+        recorded = dict(await self._store.running())
+        for run in believed:
+            if run.feed.fold.id not in recorded and not run.is_closing:
+                run.end(Superseded("another process has ended the task"))
+        lost = [task for task in recorded.items() if task[0] not in runs.by_id]
+        await self._fail_all(lost, UNSTORED)
+        # Another process's recovery, or a commit that timed out, may still be on its way.
+        if runs.last_loss is not None and began > runs.last_loss + LEASE_SECONDS:
+            runs.last_loss = None
+
+    async def _keep_reading_mail(self) -> None:
+        while True:
+            await self._has_mail.wait()
+            self._has_mail.clear()
+            try:
+                if letters := await self._store.mail():
+                    for number, letter in letters:
+                        if number not in self._read_letters:
+                            self._read_letters.add(number)
+                            self._deliver(msgspec.json.decode(letter, type=Letter))
+                    await self._store.write(Discard([number for number, _ in letters]))
+                self._read_letters.clear()
+            except StoreError:
+                await asyncio.sleep(_ROUND_SECONDS)
+                self._has_mail.set()
+
+    def _deliver(self, letter: Letter) -> None:
+        run = self._runs.by_id.get(letter.task_id)
+        if run is None or run.is_closing:
+            return
+        run.is_shown = True
+        if bytes(letter.message) == b"null":
+            run.close(TaskState.CANCELED, None)
+        elif letter.turn == len(run.turns):
+            # The sender sees that its message did not join, and tells its caller.
+            with suppress(ProtocolError):
+                run.join(read(letter.message, Message))
+                run.write_next()

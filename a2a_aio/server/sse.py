@@ -1,0 +1,174 @@
+"""Writes a reader's events to a socket as server-sent events."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+
+from aiohttp import HttpVersion11, hdrs, web
+from aiohttp.abc import AbstractStreamWriter
+from aiohttp_sse import EventSourceResponse
+
+from ..engine.feed import Reader, Superseded
+from ..engine.limits import Limits
+from ..protocol.errors import A2AError
+from .heartbeat import Heartbeat, Pulse, beat_event
+
+_COMMENT = b": heartbeat\n\n"
+
+
+class EventStream(EventSourceResponse):
+    """aiohttp-sse's response without its ping task: the app's heartbeat serves every stream."""
+
+    async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
+        if not self.prepared:
+            # Whether the connection stays open is aiohttp's to say, and in HTTP/1.0 it cannot.
+            self.headers.popall(hdrs.CONNECTION, None)
+            if request.version < HttpVersion11:
+                self.force_close()
+        return await web.StreamResponse.prepare(self, request)
+
+
+def error_frame(json: bytes) -> bytes:
+    return b"data: %b\n\n" % json
+
+
+class Pump(Pulse):
+    """While the socket keeps up, the feed writes to it directly and no task is woken."""
+
+    __slots__ = (
+        "_backlog",
+        "_closing",
+        "_idle",
+        "_is_chunked",
+        "_limits",
+        "_opened",
+        "_opening",
+        "_progressed",
+        "_protocol",
+        "_reader",
+    )
+
+    def __init__(
+        self,
+        request: web.Request,
+        reader: Reader,
+        envelope: bytes,
+        interval: float | None,
+        limits: Limits,
+    ) -> None:
+        super().__init__(interval)
+        self._protocol = request.protocol
+        self._is_chunked = request.version >= HttpVersion11
+        self._reader = reader
+        # An envelope is an object that is open up to the place of the event.
+        self._opening = b"data: " + envelope
+        self._closing = b"}\n\n" if envelope else b"\n\n"
+        self._limits = limits
+        self._opened = self._progressed = monotonic()
+        self._backlog = 0
+        self._idle: asyncio.Future[None] | None = None
+
+    async def run(
+        self,
+        request: web.Request,
+        response: EventStream,
+        heartbeat: Heartbeat,
+        describe: Callable[[A2AError], bytes],
+    ) -> None:
+        reader = self._reader
+        heartbeat.add(self)
+        try:
+            writer = await response.prepare(request)
+            assert writer is not None
+            self._limit_unacknowledged_time()
+            while self._protocol.transport:
+                if self._protocol.writing_paused:
+                    await writer.drain()
+                elif frames := self._take():
+                    self._write(frames)
+                    self._backlog = 0
+                elif not reader.has_ended:
+                    self._idle = asyncio.get_running_loop().create_future()
+                    reader.wake = self._deliver
+                    await self._idle
+                elif isinstance(reader.error, Superseded):
+                    self._abort()
+                    break
+                else:
+                    error = reader.error
+                    await response.write_eof(error_frame(describe(error)) if error else b"")
+                    break
+        except ConnectionError:
+            pass
+        finally:
+            heartbeat.pulses.discard(self)
+            reader.close()
+
+    def _limit_unacknowledged_time(self) -> None:
+        """The kernel's buffers hide a dead peer from us for as long as they have room."""
+        transport = self._protocol.transport
+        if transport and hasattr(socket, "TCP_USER_TIMEOUT"):
+            milliseconds = int(self._limits.reader_stall_seconds * 1000)
+            # A Unix socket has no such option.
+            with suppress(OSError, OverflowError):
+                transport.get_extra_info("socket").setsockopt(
+                    socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds
+                )
+
+    def _take(self) -> bytes | None:
+        lines = self._reader.take()
+        return lines and self._frames(lines)
+
+    def _frames(self, lines: bytes) -> bytes:
+        opening, closing = self._opening, self._closing
+        return b"".join((opening, lines.replace(b"\n", closing + opening), closing))
+
+    def _write(self, frames: bytes) -> None:
+        """aiohttp's own `write` is a coroutine, which a feed cannot wait for."""
+        transport = self._protocol.transport
+        if transport is None or transport.is_closing():
+            self._abort()
+            return
+        transport.write(b"%x\r\n%b\r\n" % (len(frames), frames) if self._is_chunked else frames)
+        self.due = monotonic() + self.interval
+
+    def _deliver(self) -> None:
+        if frames := self._take():
+            self._write(frames)
+        if self._protocol.writing_paused or self._reader.has_ended:
+            self._resume()
+
+    def _resume(self) -> None:
+        self._reader.wake, self._backlog = None, 0
+        if self._idle and not self._idle.done():
+            self._idle.set_result(None)
+
+    def _abort(self) -> None:
+        """A stream that is cut reads as cut; one that ends would read as complete."""
+        if transport := self._protocol.transport:
+            transport.abort()
+        self._protocol.force_close()
+        self._resume()
+
+    def beat(self) -> None:
+        if self._reader.wake:
+            event = beat_event(self._reader, monotonic() - self._opened)
+            self._write(self._frames(event) if event else _COMMENT)
+            if self._protocol.writing_paused:
+                self._resume()
+
+    def check(self, now: float) -> None:
+        transport = self._protocol.transport
+        if transport is None:
+            self._resume()
+        elif not self._reader.wake:
+            backlog = transport.get_write_buffer_size()
+            if backlog != self._backlog or not backlog:
+                self._backlog, self._progressed = backlog, now
+            is_stuck = now - self._progressed > self._limits.reader_stall_seconds
+            if is_stuck or self._reader.lag_bytes > self._limits.max_reader_lag_bytes:
+                self._abort()

@@ -1,0 +1,54 @@
+from contextlib import AsyncExitStack
+
+import aiohttp
+import pytest
+from aiohttp import web
+
+from a2a_aio import Limits, create_app
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """The default store lands in the test's own folder, whatever the developer's settings."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("A2A_STORE", "A2A_AUTH_REQUIRED"):
+        monkeypatch.delenv(name, raising=False)
+
+
+class Servers:
+    """Starts apps as production does: aiohttp's test server would cancel handlers on hang-up."""
+
+    def __init__(self):
+        self.runners = {}
+
+    async def __call__(self, target, *, port=0, handler_cancellation=False, **options):
+        if not isinstance(target, web.Application):
+            options.setdefault("limits", Limits(shutdown_grace_seconds=0))
+            target = create_app(target, **options)
+        runner = web.AppRunner(
+            target, shutdown_timeout=0.5, handler_cancellation=handler_cancellation
+        )
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", port, backlog=1024).start()
+        url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+        self.runners[url] = runner
+        return url
+
+    async def stop(self, url):
+        await self.runners.pop(url).cleanup()
+
+
+@pytest.fixture
+async def serve():
+    """`await serve(handler, **options)` or `await serve(app)` gives a base URL."""
+    servers = Servers()
+    yield servers
+    async with AsyncExitStack() as stack:
+        for url in servers.runners:
+            stack.push_async_callback(servers.stop, url)
+
+
+@pytest.fixture
+async def http():
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+        yield session
