@@ -1,0 +1,63 @@
+"""Starts an agent, streams a reply from it, shows a heartbeat on the wire, and exits."""
+
+import asyncio
+import json
+import tempfile
+
+import aiohttp
+from aiohttp import web
+
+from a2a_aio import A2AClient, Context, create_app
+
+
+async def chef(ctx: Context):
+    """Writes a recipe, slowly."""
+    ctx.progress("Thinking")
+    await asyncio.sleep(1.2)
+    for word in f"For {ctx.text}: chop the onions, simmer them gently, and serve hot.".split():
+        yield word + " "
+        await asyncio.sleep(0.05)
+
+
+async def stream_a_reply(url: str) -> None:
+    async with A2AClient(url) as client:
+        stream = client.stream("onion soup")
+        async for event in stream:
+            print(f"[{event.progress}]\n" if event.progress else event.text, end="", flush=True)
+        stored = await client.get_task(stream.task.id)
+        print(f"\n\nThe store has task {stored.id} as {stored.state.label}.")
+
+
+async def show_a_heartbeat(url: str) -> None:
+    """The client hides heartbeats, so this reads the raw stream."""
+    message = {"messageId": "demo", "role": "ROLE_USER", "parts": [{"text": "stew"}]}
+    body = {"jsonrpc": "2.0", "id": 1, "method": "SendStreamingMessage"}
+    async with (
+        aiohttp.ClientSession() as session,
+        session.post(f"{url}/a2a", json=body | {"params": {"message": message}}) as response,
+    ):
+        async for line in response.content:
+            if b'"heartbeat"' in line:
+                beat = json.loads(line.removeprefix(b"data: "))["result"]["statusUpdate"]
+                print("While the agent is quiet, its stream gets a heartbeat:")
+                print(f"  {beat['status']['state']} {json.dumps(beat['metadata'])}")
+                return
+
+
+async def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        app = create_app(chef, store=f"sqlite:///{folder}/tasks.db", heartbeat_interval=0.5)
+        runner = web.AppRunner(app)
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, "127.0.0.1", 0).start()
+            url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+            print(f"An agent is listening at {url}\n")
+            await stream_a_reply(url)
+            await show_a_heartbeat(url)
+        finally:
+            await runner.cleanup()
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

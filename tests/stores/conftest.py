@@ -1,0 +1,35 @@
+import pytest
+
+from a2a_aio.stores import store_for
+
+
+@pytest.fixture(params=["memory", "sqlite"])
+def url(request, tmp_path):
+    return "memory://" if request.param == "memory" else f"sqlite:///{tmp_path}/tasks.db"
+
+
+@pytest.fixture
+async def connect():
+    """`await connect(url)` opens a store as one more process would."""
+    stores = []
+
+    async def open_store(url, namespace="chef"):
+        store = store_for(url, namespace)
+        await store.open()
+        stores.append(store)
+        return store
+
+    yield open_store
+    for store in stores:
+        await store.close()
+
+
+@pytest.fixture
+async def store(url, connect):
+    return await connect(url)
+
+
+@pytest.fixture
+async def other(url, store, connect):
+    """A second process on the same store. Memory has only the one."""
+    return store if url == "memory://" else await connect(url)

@@ -1,0 +1,183 @@
+"""What every store does alike."""
+
+import asyncio
+import random
+
+import pytest
+
+from a2a_aio.stores.records import REPLIED, START, Append, Discard, Lease, Mail, Query, Save
+from tests.stores.records import COMPLETED, PAUSED, WORKING, record
+
+
+async def save_all(store, records):
+    assert all(await asyncio.gather(*(store.write(Save(each)) for each in records)))
+
+
+@pytest.mark.parametrize("size", [10, 3_000_000])
+async def test_a_record_comes_back_byte_for_byte(store, other, size):
+    body = random.Random(size).randbytes(size)
+    saved = record(task=body, private=b"\0\xff", owner='["é","","a b"]', context_id="c:{1}")
+    assert await store.write(Save(saved))
+    assert await other.load("t1") == saved
+    assert await other.load("absent") is None
+
+
+async def test_a_save_needs_the_version_before_it(store):
+    assert not await store.write(Save(record(version=2)))
+    assert await store.write(Save(record()))
+    assert not await store.write(Save(record(task=b"again")))
+    assert not await store.write(Save(record(version=3)))
+    assert (await store.load("t1")).task == b'{"n":1}'
+
+
+async def test_of_racing_saves_exactly_one_wins(store, other):
+    await store.write(Save(record(state=PAUSED)))
+    rivals = [record(version=2, task=b"%d" % number) for number in range(20)]
+    writes = [(store, other)[n % 2].write(Save(rival)) for n, rival in enumerate(rivals)]
+    outcomes = await asyncio.gather(*writes)
+    assert outcomes.count(True) == 1
+    assert await store.load("t1") == rivals[outcomes.index(True)]
+
+
+async def test_writes_apply_in_the_order_they_were_submitted(store):
+    await save_all(store, [record(version=version) for version in range(1, 6)])
+    assert (await store.load("t1")).version == 5
+
+
+async def test_the_log_grows_until_the_next_version_replaces_it(store, other):
+    await store.write(Save(record(node=store.node)))
+    entries = [b"a", b"b" * 1_000_000, b"c"]
+    for position, entry in enumerate(entries):
+        assert await store.write(Append("t1", 1, position, entry))
+    assert list((await other.load("t1")).log) == entries
+    assert await other.tail("t1", 1, 1) == entries[1:]
+    assert await other.tail("t1", 1, 3) == []
+
+    await store.write(Save(record(version=2, node=store.node)))
+    assert not (await other.load("t1")).log
+    assert await other.tail("t1", 1, 0) is None
+    assert await other.tail("absent", 1, 0) is None
+
+
+async def test_an_append_may_be_repeated_but_not_come_late(store):
+    await store.write(Save(record(node=store.node)))
+    assert await store.write(Append("t1", 1, 0, b"a"))
+    assert await store.write(Append("t1", 1, 0, b"a"))
+    assert list((await store.load("t1")).log) == [b"a"]
+    await store.write(Save(record(version=2)))
+    assert not await store.write(Append("t1", 1, 1, b"late"))
+    assert not await store.write(Append("absent", 1, 0, b"lost"))
+
+
+async def test_a_status_in_the_log_moves_a_task_up_its_listing(store):
+    await save_all(store, [record("old", node=store.node), record("new", updated=2_000)])
+    await store.write(Append("old", 1, 0, b"progress", updated=3_000))
+    for query in (Query("ann", 10), Query("ann", 10, context_id="c1")):
+        assert (await store.page(query)).positions == [(3_000, "old"), (2_000, "new")]
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_pages_agree_with_a_plain_filter_and_sort(store, seed):
+    chance = random.Random(seed)
+    latest = {}
+    for _ in range(3):
+        batch = []
+        for number in chance.sample(range(90), 60):
+            name, state = f"t{number:02}", chance.choice([WORKING, COMPLETED, PAUSED, REPLIED])
+            latest[name] = record(
+                name,
+                owner=("ann", "bob")[number % 2],
+                context_id=f"c{number % 3}",
+                state=state,
+                node=store.node if state == WORKING else None,
+                updated=1_800_000_000_000_000 + chance.randrange(12),
+                version=latest[name].version + 1 if name in latest else 1,
+            )
+            batch.append(latest[name])
+        await save_all(store, batch)
+
+    for filters in (
+        {},
+        {"context_id": "c1"},
+        {"states": (PAUSED,)},
+        {"since": 1_800_000_000_000_006},
+        {"context_id": "c2", "states": (COMPLETED,), "since": 1_800_000_000_000_003},
+    ):
+        query = Query("ann", 4, **filters)
+        expected = sorted(
+            (
+                (each.updated, each.id)
+                for each in latest.values()
+                if each.owner == "ann"
+                and each.state in query.states
+                and each.updated >= query.since
+                and query.context_id in (None, each.context_id)
+            ),
+            reverse=True,
+        )
+        found = []
+        while True:
+            before = found[-1] if found else START
+            page = await store.page(Query("ann", 4, before=before, **filters))
+            assert page.total == len(expected)
+            if not page.positions:
+                break
+            found += page.positions
+        assert found == expected
+
+
+async def test_a_context_is_one_owners_records_newest_first(store):
+    mine = [record("a", updated=1), record("b", updated=2, state=REPLIED), record("c", updated=3)]
+    await save_all(store, [*mine, record("x", owner="bob"), record("y", context_id="c2")])
+    assert await store.context("ann", "c1", 10) == mine[::-1]
+    assert await store.context("ann", "c1", 2) == mine[:0:-1]
+    assert await store.context("eve", "c1", 10) == []
+
+
+async def test_namespaces_are_kept_apart(url, store, connect):
+    await store.write(Save(record(node="gone")))
+    stranger = await connect(url, "waiter")
+    assert await stranger.load("t1") is None
+    assert await stranger.context("ann", "c1", 10) == []
+    assert (await stranger.page(Query("ann", 10))).total == 0
+    assert await stranger.stranded() == []
+
+
+async def test_tasks_are_stranded_once_their_lease_lapses(store, other):
+    assert not await store.write(Lease(60))
+    await save_all(store, [record(node=store.node), record("paused", state=PAUSED)])
+    assert await store.running() == [("t1", 1)]
+    assert await other.stranded() == []
+
+    assert await store.write(Lease(0))
+    assert await other.stranded() == [("t1", 1)]
+    assert not await store.write(Lease(60))
+
+    await other.write(Save(record(version=2)))
+    assert await store.running() == []
+
+
+async def test_a_watcher_hears_of_each_kind_of_change(store, other):
+    await store.write(Save(record(node=store.node)))
+    changed = asyncio.Event()
+    other.watch("t1", changed.set)
+    for write in (Append("t1", 1, 0, b"a"), Save(record(version=2))):
+        changed.clear()
+        await store.write(write)
+        await asyncio.wait_for(changed.wait(), 5)
+    assert (await other.load("t1")).version == 2
+
+
+async def test_mail_reaches_its_process_and_stays_until_discarded(store, other):
+    await other.write(Lease(60))
+    arrived = asyncio.Event()
+    other.watch(other.node, arrived.set)
+    letters = [b"one", b"\0" * 100_000]
+    await asyncio.gather(*(store.write(Mail(other.node, letter)) for letter in letters))
+    await store.write(Mail("someone-else", b"three"))
+    await asyncio.wait_for(arrived.wait(), 5)
+
+    mail = await other.mail()
+    assert [letter for _, letter in mail] == letters
+    await other.write(Discard([mail[0][0]]))
+    assert await other.mail() == mail[1:]
