@@ -11,6 +11,9 @@ from .stream import Stream
 if TYPE_CHECKING:
     from .client import A2AClient
 
+# The paused task has ended without us, and must not block every later turn.
+_TASK_IS_GONE = (TaskNotFoundError, UnsupportedOperationError)
+
 
 class Conversation:
     """A message answers the task that is paused, or else starts a new one in the same context."""
@@ -39,8 +42,7 @@ class Conversation:
         except RemoteTaskError as error:
             self._note(error.task)
             raise
-        except (TaskNotFoundError, UnsupportedOperationError):
-            # The paused task has ended without us; it must not block every later turn.
+        except _TASK_IS_GONE:
             self._task_id = None
             raise
         self._note(result)
@@ -59,6 +61,8 @@ class Conversation:
     def _look_at_stream(self) -> None:
         if self._stream and (result := self._stream.task or self._stream.message):
             self._note(result)
+        elif self._stream and isinstance(self._stream._last_error, _TASK_IS_GONE):
+            self._task_id = None
 
     def _note(self, result: Task | Message) -> None:
         self._context_id = result.context_id or self._context_id

@@ -18,7 +18,7 @@ from ..protocol.errors import (
     VersionNotSupportedError,
 )
 from ..protocol.reading import convert_card, parse
-from ..protocol.wire import V1, V03, VERSION_HEADER, Wire, minor_version
+from ..protocol.wire import V03, V1, VERSION_HEADER, Wire, minor_version
 from .http import Headers, Http, describe, read_body, shown
 
 MAX_CARD_BYTES = 8 * 2**20

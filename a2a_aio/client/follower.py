@@ -62,8 +62,10 @@ class Follower:
         self._is_subscription = self._unsent is None
         self._take: Callable[[Event], StreamEvent | None] = self.turn.take
         self._failures = 0
-        # Set when only the stored task can say how the turn ended.
-        self._must_get = False
+        self.last_error: A2AError | None = None
+        # A resumed stream's last event, which waits until the text is checked against the store.
+        self._closing: TaskStatusUpdateEvent | None = None
+        self._has_gap = False
 
     def start_from(self, task: Task, deadline: Deadline) -> None:
         """Carries on from the answer to a send that came back before the turn was over."""
@@ -93,10 +95,10 @@ class Follower:
                             if event.text:
                                 tries_without_text = 0
                             yield event
-                        if turn.is_over or self._must_get:
+                        if turn.is_over or self._closing:
                             break
                 await source.linger()
-                if event := self._settle():
+                if event := await deadline.bound(self._settle()):
                     yield event
             except A2AError as error:
                 self._count_failure(error)
@@ -107,24 +109,41 @@ class Follower:
             raise RemoteTaskError(turn.fold.snapshot())
 
     def _is_done_reading(self) -> bool:
-        return self.turn.is_over or self._must_get
+        return self.turn.is_over or self._closing is not None
 
     def _note_end(self) -> None:
         if self.turn.fold and self.turn.fold.status.state.is_paused:
             self._pauses.note(self.turn.fold.snapshot())
 
-    def _settle(self) -> StreamEvent | None:
-        if self._is_done_reading():
+    async def _settle(self) -> StreamEvent | None:
+        """The event, if any, with which the end of a connection ends the turn."""
+        if self.turn.is_over:
             return None
-        if event := self.turn.settle():
+        closing, self._closing = self._closing, None
+        if event := await self._confirm(closing) if closing else self.turn.settle():
             self._note_end()
             return event
         if self.turn.fold is None or self.turn.fold.status.state.is_paused:
             raise TransportError("the stream ended before the agent answered")
         return None
 
+    async def _confirm(self, closing: TaskStatusUpdateEvent) -> StreamEvent | None:
+        """A snapshot and the live chunks may overlap or leave a gap. The stored task shows it."""
+        try:
+            task = await self._remote.call(GET, TaskRequest(self.turn.task_id or ""), self._headers)
+        except A2AError:
+            if self._has_gap:
+                raise
+            return self.turn.take(closing)
+        if task.state is closing.status.state:
+            return self.turn.catch_up(task) or self.turn.take(closing)
+        if self._has_gap:
+            raise StaleSnapshotError(f"task {task.id} is not stored as its stream ended")
+        return self.turn.take(closing)
+
     def _count_failure(self, error: A2AError) -> None:
         """Raises, unless another try may help."""
+        self.last_error = error
         if not (self.turn.fold and self.turn.task_id and _may_pass(error)):
             raise error
         self._failures += 1
@@ -151,8 +170,7 @@ class Follower:
         return Events([(await self._remote.call(SEND, request, self._headers)).event])
 
     async def _subscribe(self, request: TaskRequest) -> Events:
-        must_get, self._must_get = self._must_get, False
-        if not must_get and await self._remote.may_stream(self._headers):
+        if await self._remote.may_stream(self._headers):
             # Servers refuse a finished task in many ways. The get repeats any real error.
             with suppress(ProtocolError):
                 events: Events = await self._remote.call(SUBSCRIBE, request, self._headers)
@@ -161,27 +179,23 @@ class Follower:
         return Events([await self._remote.call(GET, request, self._headers)])
 
     def _take_first(self, event: Event) -> StreamEvent | None:
+        # 0.3 lets a subscription open with no snapshot. Its chunks then fit nowhere.
+        self._has_gap = not isinstance(event, Task)
+        self._take = self._take_resumed if self.turn.fold or self._has_gap else self.turn.take
         if not isinstance(event, Task):
-            self._take = self._take_after_gap
             return self._take(event)
-        self._take = self._take_after_snapshot if self.turn.fold else self.turn.take
         taken = self.turn.catch_up(event)
         if self._is_subscription or event.state not in CLOSING:
             self._failures = 0
         return taken
 
-    def _take_after_snapshot(self, event: Event) -> StreamEvent | None:
-        """A server's snapshot and its live chunks can overlap, so the whole is checked at the end."""
+    def _take_resumed(self, event: Event) -> StreamEvent | None:
         if isinstance(event, Task):
-            return self.turn.catch_up(event)
+            return self._take_first(event)
         if isinstance(event, TaskStatusUpdateEvent) and event.status.state in _SUCCESSFUL:
-            self._must_get = True
+            self._closing = event
+            return None
+        self._failures = 0
+        if self._has_gap and isinstance(event, TaskArtifactUpdateEvent):
             return None
         return self.turn.take(event)
-
-    def _take_after_gap(self, event: Event) -> StreamEvent | None:
-        """0.3 lets a subscription open with no snapshot. Its chunks then fit nowhere."""
-        self._failures = 0
-        if isinstance(event, TaskArtifactUpdateEvent):
-            return None
-        return self._take_after_snapshot(event)

@@ -6,6 +6,7 @@ import asyncio
 import socket
 from base64 import b64encode
 from collections.abc import Awaitable, Iterable, Mapping
+from math import isfinite
 from typing import Any, TypeVar
 
 import aiohttp
@@ -58,6 +59,8 @@ class Deadline:
     __slots__ = ("_seconds", "_when")
 
     def __init__(self, seconds: float | None) -> None:
+        if seconds is not None and not (isinstance(seconds, int | float) and isfinite(seconds)):
+            raise UsageError(f"`timeout` must be a number of seconds or None, not {seconds!r}")
         self._seconds = seconds
         self._when = None if seconds is None else asyncio.get_running_loop().time() + seconds
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from itertools import count
 from typing import Any
 
@@ -24,7 +23,7 @@ from ..protocol.errors import (
 )
 from ..protocol.jsonrpc import write_request
 from ..protocol.model import Event, StreamResponse
-from ..protocol.operations import Operation
+from ..protocol.operations import OPERATIONS, STREAM, Operation
 from ..protocol.reading import convert, parse
 from ..protocol.sse import SSEParser
 from ..protocol.wire import V1, VERSION_HEADER
@@ -41,13 +40,13 @@ _LINGER_SECONDS = 0.05
 _request_ids = count(1)
 
 
-@cache
-def _strict_decoder(kind: type[Any]) -> Callable[[bytes], Any]:
+def _strict_decoder(kind: Any) -> Callable[[bytes], Any]:
     reply = msgspec.defstruct("Reply", [("result", kind), ("error", None, None)], gc=False)
     return msgspec.json.Decoder(reply).decode
 
 
-_decode_event = _strict_decoder(StreamResponse)
+_DECODERS = {operation: _strict_decoder(operation.result) for operation in OPERATIONS}
+_decode_event = _DECODERS[STREAM]
 
 
 def _error_in(reply: Any) -> ProtocolError | None:
@@ -200,7 +199,7 @@ async def call(
     body = await read_body(response)
     if response.status == 200:
         with suppress(ValueError, RecursionError):
-            return _strict_decoder(operation.result)(body).result
+            return _DECODERS[operation](body).result
     return _result_in(_reply_in(response, body), operation.result)
 
 

@@ -22,7 +22,7 @@ def _fingerprint(artifact: Artifact) -> int:
 
 def _status_fingerprint(status: TaskStatus) -> tuple[str | None, int | None]:
     question = status.message
-    return status.timestamp, question and hash((question.message_id, question.text))
+    return status.timestamp, hash((question.message_id, question.text)) if question else None
 
 
 def names_its_turns(task: Task) -> bool:

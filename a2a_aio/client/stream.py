@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Self
 from weakref import WeakSet
 
+from ..protocol.errors import A2AError
 from ..protocol.model import Message, Task
 from .follower import Follower
 from .turn import StreamEvent
@@ -40,6 +41,10 @@ class Stream:
         """The answer so far."""
         result = self.task or self.message
         return result.text if result else ""
+
+    @property
+    def _last_error(self) -> A2AError | None:
+        return self._follower.last_error
 
     def _reader(self) -> AsyncGenerator[StreamEvent, None]:
         reader, self._stepped = self._stepped or self._follower.events(), None

@@ -31,7 +31,7 @@ _BEAT_TEXT = re.compile(r"Processing\.\.\. \([\d.]+s elapsed\)")
 
 
 class StreamEvent(msgspec.Struct, frozen=True, gc=False):
-    """`text` is new answer text, `progress` a working update's text, `event` what the agent sent."""
+    """`text` is new answer text, `progress` a working update's, `event` what the agent sent."""
 
     event: Event
     state: TaskState
@@ -105,19 +105,19 @@ class Turn:
 
     def take(self, event: Event) -> StreamEvent | None:
         """The event as the caller gets it, or None if it is to be hidden."""
+        fold = self.fold
+        # Nearly every event is one more chunk, so that case comes first.
+        if type(event) is TaskArtifactUpdateEvent and fold and not self._waiting:
+            return StreamEvent(event, fold.status.state, self._output(fold, event))
         if isinstance(event, Task):
             return self._snapshot(event, healing=False)
         if isinstance(event, Message):
             return self._message(event)
-        fold = self.fold
-        if fold is None or self._waiting:
-            if isinstance(event, TaskStatusUpdateEvent) and fold and _is_beat(event):
-                return None
-            fold = self._begin(event.task_id, event.context_id)
-        if isinstance(event, TaskArtifactUpdateEvent):
-            return StreamEvent(event, fold.status.state, self._output(fold, event))
-        if _is_beat(event):
+        if isinstance(event, TaskStatusUpdateEvent) and _is_beat(event):
             return None
+        fold = self._begin(event.task_id, event.context_id)
+        if isinstance(event, TaskArtifactUpdateEvent):
+            return self.take(event)
         fold.apply(event)
         return self._status(event, "")
 

@@ -1,0 +1,52 @@
+import ssl
+
+import aiohttp
+import pytest
+import trustme
+
+from a2a_aio import A2AClient
+from a2a_aio.client import follower
+from tests.client.scripted import Scripted
+
+
+@pytest.fixture
+async def new_peer(serve):
+    async def start():
+        peer = Scripted()
+        peer.url = (await serve(peer.app)).rstrip("/")
+        return peer
+
+    return start
+
+
+@pytest.fixture
+async def peer(new_peer):
+    return await new_peer()
+
+
+@pytest.fixture
+async def client(peer):
+    async with A2AClient(peer.url, timeout=10) as client:
+        yield client
+
+
+@pytest.fixture(autouse=True)
+def quick_reconnects(monkeypatch):
+    monkeypatch.setattr(follower, "RECONNECT_SECONDS", (0, 0.01, 0.01, 0.01))
+
+
+@pytest.fixture
+async def tls(aiohttp_server):
+    """Serves an app over HTTPS, and gives its URL and a session that trusts it."""
+    authority = trustme.CA()
+    server_side = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(server_side)
+    client_side = ssl.create_default_context()
+    authority.configure_trust(client_side)
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=client_side)) as session:
+
+        async def start(app):
+            server = await aiohttp_server(app, ssl=server_side)
+            return f"https://127.0.0.1:{server.port}", session
+
+        yield start
