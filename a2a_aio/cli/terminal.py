@@ -1,0 +1,37 @@
+"""Writes text from elsewhere so that it cannot move the cursor or command a terminal."""
+
+from __future__ import annotations
+
+import sys
+from typing import TextIO
+
+_CONTROLS = (*range(0x20), *range(0x7F, 0xA0))
+_ESCAPES = {code: f"\\x{code:02x}" for code in _CONTROLS if chr(code) not in "\t\n"}
+_ESCAPES[ord("\r")] = ""
+
+
+def _write(text: str, file: TextIO) -> None:
+    safe = text.translate(_ESCAPES).encode(file.encoding, "backslashreplace")
+    file.write(safe.decode(file.encoding))
+    file.flush()
+
+
+def note(text: str) -> None:
+    """One line on stderr."""
+    _write(" ".join(text.split()) + "\n", sys.stderr)
+
+
+class Answer:
+    """Text on stdout, which is left ending in a newline."""
+
+    def __init__(self) -> None:
+        self._is_mid_line = False
+
+    def write(self, text: str) -> None:
+        if text:
+            _write(text, sys.stdout)
+            self._is_mid_line = not text.endswith("\n")
+
+    def end_line(self) -> None:
+        if self._is_mid_line:
+            self.write("\n")

@@ -1,0 +1,159 @@
+import asyncio
+import os
+import re
+import shlex
+import socket
+import sys
+from asyncio.subprocess import PIPE
+from pathlib import Path
+
+import pytest
+
+from a2a_aio import A2AClient, InputRequired, TaskFailed
+
+# The installed script, since `python -m` would put the working directory on the path for us.
+COMMAND = Path(sys.executable).with_name("a2a-aio")
+
+MINE = """
+from a2a_aio import A2AServer, create_app
+
+async def handler(ctx):
+    return ctx.text.upper()
+
+def plain(ctx):
+    return "no"
+
+server = A2AServer(handler, name="Mine", store="memory://")
+app = create_app(handler, name="Mine", store="memory://")
+"""
+
+
+@pytest.fixture
+async def start(tmp_path):
+    (tmp_path / "mine.py").write_text(MINE)
+    (tmp_path / "broken.py").write_text("\n1 / 0\n")
+    env = {name: value for name, value in os.environ.items() if not name.startswith("A2A_")}
+    processes = []
+
+    async def start(*args):
+        process = await asyncio.create_subprocess_exec(
+            COMMAND, *args, cwd=tmp_path, env=env, stdin=PIPE, stdout=PIPE, stderr=PIPE
+        )
+        processes.append(process)
+        return process
+
+    yield start
+    for process in processes:
+        if process.returncode is None:
+            process.kill()
+        await process.communicate()
+
+
+@pytest.fixture
+def run(start):
+    async def run(*args, stdin=b""):
+        process = await start(*args)
+        out, err = await process.communicate(stdin)
+        return process.returncode, out.decode(), err.decode()
+
+    return run
+
+
+@pytest.fixture
+def listen(start):
+    async def listen(*args):
+        process = await start("serve", "--port", "0", *args)
+        line = (await process.stderr.readline()).decode()
+        assert line.startswith("Listening on http://127.0.0.1:"), line
+        return process, line.split()[-1]
+
+    return listen
+
+
+async def test_the_demo_answers_keeps_its_tasks_and_stops_cleanly(listen, run, tmp_path):
+    server, url = await listen()
+    assert await run("send", url, "héllo") == (0, "You said: héllo\n", "Thinking\n")
+    server.terminate()
+    assert (await server.communicate(), server.returncode) == ((b"", b""), 0)
+    assert (tmp_path / "a2a-tasks.db").exists()
+
+
+@pytest.mark.parametrize("target", ["mine:handler", "mine:app", "mine.py:server"])
+async def test_a_target_comes_from_the_working_directory(listen, target):
+    _, url = await listen(target)
+    async with A2AClient(url) as client:
+        assert (await client.send("soup")).text == "SOUP"
+
+
+async def test_the_flags_reach_the_agent(listen, tmp_path):
+    flags = ["--public", "--name", "Chef", "--store", "sqlite:///chef.db"]
+    _, url = await listen("mine:handler", *flags, "--url", "https://chef.example")
+    async with A2AClient(url, rpc_path="/a2a", headers={"X-Forwarded-For": "192.0.2.1"}) as client:
+        assert (await client.send("soup")).text == "SOUP"
+        card = await client.get_agent_card()
+    assert (card.name, card.url) == ("Chef", "https://chef.example/a2a")
+    assert (tmp_path / "chef.db").exists()
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (["serve", "mine"], "module:handler"),
+        (["serve", "absent:handler"], "No module named 'absent'"),
+        (["serve", "mine:absent"], "no attribute 'absent'"),
+        (["serve", "mine:plain"], "async"),
+        (["serve", "broken:handler"], "broken.py, line 2"),
+        (["serve", "mine:app", "--public"], "--public"),
+        (["serve", "--port", "0", "--store", "floppy://a"], "floppy"),
+        (["serve", "--port", "{port}"], "cannot listen"),
+        (["send", "http://127.0.0.1:{port}", "hi", "--timeout", "nan"], "number of seconds"),
+        (["send", "nowhere", "hi"], "http://"),
+        (["send", "http://127.0.0.1:{port}", "hi", "--timeout", "0.1"], "within 0.1 s"),
+    ],
+)
+async def test_an_error_is_one_sentence(run, args, words):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        code, out, err = await run(*(arg.format(port=silent.getsockname()[1]) for arg in args))
+    assert (code, out, err.count("\n")) == (1, "", 1), err
+    assert words in err
+
+
+async def test_a_question_is_answered_with_the_flags_that_it_prints(serve, run):
+    async def cook(ctx):
+        if not ctx.resumed:
+            raise InputRequired("For how many?")
+        return {"guests": ctx.text}
+
+    url = await serve(cook)
+    code, out, err = await run("send", url, "Soup")
+    assert (code, out) == (0, "For how many?\n")
+    flags = shlex.split(re.search("--task.*", err)[0])
+    assert await run("send", url, "-", *flags, stdin=b"four") == (0, '{"guests":"four"}\n', "")
+
+
+async def test_the_answer_is_printed_as_it_streams(serve, start):
+    seen = asyncio.Event()
+
+    async def slow(ctx):
+        yield "first"
+        await seen.wait()
+        yield " second"
+
+    process = await start("send", await serve(slow), "go")
+    assert await process.stdout.readexactly(5) == b"first"
+    seen.set()
+    assert await process.communicate() == (b" second\n", b"")
+
+
+async def test_remote_text_cannot_drive_the_terminal(serve, run):
+    codes = "\x1b[2J\x9b\x07\r\x08"
+
+    async def noisy(ctx):
+        ctx.progress(codes)
+        yield f"a\t{codes}"
+        raise TaskFailed(f"no\ngas{codes}")
+
+    code, out, err = await run("send", await serve(noisy), "go")
+    assert (code, out) == (1, "a\t\\x1b[2J\\x9b\\x07\\x08\n")
+    assert "failed: no gas" in err
+    assert err.replace("\n", "").isprintable()
