@@ -1,0 +1,85 @@
+"""An agent on the official `a2a-sdk` server. A message's text picks what it does."""
+
+import asyncio
+import socket
+from contextlib import asynccontextmanager, contextmanager
+
+import uvicorn
+from a2a.helpers import new_task_from_user_message, new_text_message, new_text_part
+from a2a.server.agent_execution import AgentExecutor
+from a2a.server.request_handlers import DefaultRequestHandler
+from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
+from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
+from a2a.types import AgentCapabilities, AgentCard, AgentInterface
+from starlette.applications import Starlette
+
+WORDS = [f"word{number} " for number in range(20)]
+
+
+class Executor(AgentExecutor):
+    async def execute(self, context, event_queue):
+        text = context.get_user_input()
+        if text == "hello":
+            await event_queue.enqueue_event(new_text_message("hi"))
+            return
+        if context.current_task is None:
+            await event_queue.enqueue_event(new_task_from_user_message(context.message))
+        updater = TaskUpdater(event_queue, context.task_id, context.context_id)
+
+        def saying(words):
+            return updater.new_agent_message([new_text_part(words)])
+
+        await updater.start_work(saying("Chopping"))
+        if text == "fail":
+            await updater.failed(saying("no gas"))
+        elif text == "wait":
+            await asyncio.Event().wait()
+        elif text == "ask":
+            await updater.add_artifact([new_text_part("Noted.")])
+            await updater.requires_input(saying("For how many?"))
+        elif text == "ask again":
+            await updater.requires_input(saying("Salt?"))
+        else:
+            for position, word in enumerate(WORDS if text == "count" else ["Echo: ", text]):
+                await updater.add_artifact([new_text_part(word)], "answer", append=position > 0)
+                await asyncio.sleep(0.01)
+            await updater.complete()
+
+    async def cancel(self, context, event_queue):
+        await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self):
+        # Ctrl-C belongs to the test run.
+        yield
+
+
+@asynccontextmanager
+async def sdk_agent(version="1.0", executor=None):
+    """Runs the agent on loopback, with a card that offers `version`, and gives its base URL."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        interface = AgentInterface(
+            url=f"{url}/rpc", protocol_binding="JSONRPC", protocol_version=version
+        )
+        card = AgentCard(
+            name="Official",
+            description="An agent on the official SDK",
+            version="1",
+            supported_interfaces=[interface],
+            capabilities=AgentCapabilities(streaming=True),
+        )
+        handler = DefaultRequestHandler(executor or Executor(), InMemoryTaskStore(), card)
+        rpc = create_jsonrpc_routes(handler, "/rpc", enable_v0_3_compat=version == "0.3")
+        app = Starlette(routes=[*create_agent_card_routes(card), *rpc])
+        config = uvicorn.Config(app, log_config=None, lifespan="off", timeout_graceful_shutdown=1)
+        server = _Server(config)
+        serving = asyncio.create_task(server.serve([listener]))
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            await serving
+            await handler.aclose()

@@ -1,0 +1,98 @@
+"""Our client on the official SDK's server."""
+
+import asyncio
+
+import pytest
+
+from a2a_aio import A2AClient, Message, RemoteTaskError
+from a2a_aio.protocol.errors import TaskNotFoundError
+from tests.interop.cutting_proxy import cutting_proxy
+from tests.interop.sdk_agent import WORDS
+
+
+@pytest.fixture
+async def client(sdk_url, version):
+    async with A2AClient(sdk_url, version=version, timeout=20) as client:
+        yield client
+
+
+async def text_of(stream):
+    text = "".join([event.text async for event in stream])
+    assert text == stream.text
+    return text
+
+
+@pytest.mark.parametrize("path", ["", "/rpc", "/.well-known/agent-card.json"])
+async def test_the_card_is_enough_to_call_it(sdk_url, path):
+    async with A2AClient(sdk_url + path) as client:
+        assert (await client.get_agent_card()).name == "Official"
+        task = await client.send("soup")
+        assert task.text == (await client.get_task(task.id)).text == "Echo: soup"
+        assert [item.id for item in await client.list_tasks()] == [task.id]
+
+
+async def test_a_direct_reply(client):
+    reply = await client.send("hello")
+    assert (type(reply), reply.text) == (Message, "hi")
+    assert await text_of(client.stream("hello")) == "hi"
+
+
+async def test_a_stream(client):
+    events = [event async for event in client.stream("count")]
+    assert [event.text for event in events if event.text] == WORDS
+    assert [event.progress for event in events if event.progress] == ["Chopping"]
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+async def test_each_turn_has_only_its_own_text(client, streaming):
+    conversation = client.conversation()
+    answers = [
+        await text_of(conversation.stream(text))
+        if streaming
+        else (await conversation.send(text)).text
+        for text in ("ask", "ask again", "four", "soup")
+    ]
+    assert answers == ["Noted.", "Salt?", "Echo: four", "Echo: soup"]
+
+
+async def test_another_client_answers_the_question(client, sdk_url):
+    task = await client.send("ask")
+    async with A2AClient(sdk_url) as other:
+        assert await text_of(other.stream("four", task_id=task.id)) == "Echo: four"
+
+
+async def test_cancel_ends_a_subscription(client):
+    task = await client.send("wait", blocking=False)
+    stream = client.subscribe(task.id)
+    await anext(stream)
+    assert (await client.cancel_task(task.id)).state.label == "canceled"
+    with pytest.raises(RemoteTaskError, match="canceled"):
+        await text_of(stream)
+
+
+async def test_errors(client):
+    with pytest.raises(RemoteTaskError, match="no gas"):
+        await client.send("fail")
+    with pytest.raises(RemoteTaskError, match="no gas"):
+        await text_of(client.stream("fail"))
+    with pytest.raises(TaskNotFoundError):
+        await client.get_task("absent")
+    with pytest.raises(TaskNotFoundError):
+        await text_of(client.subscribe("absent"))
+
+
+@pytest.mark.parametrize("server", ["official", "ours"])
+@pytest.mark.parametrize("away", [0.03, 0.5], ids=["still running", "finished meanwhile"])
+async def test_a_cut_stream_heals(sdk_url, our_url, version, server, away):
+    target, path = (sdk_url, "/rpc") if server == "official" else (our_url, "/a2a")
+    async with (
+        cutting_proxy(target) as (url, cut),
+        A2AClient(url, rpc_path=path, version=version, timeout=20) as client,
+    ):
+        text = ""
+        async for event in client.stream("count"):
+            text += event.text
+            if event.text in (WORDS[1], WORDS[10]):
+                cut()
+                await asyncio.sleep(away)
+    assert text == "".join(WORDS)
