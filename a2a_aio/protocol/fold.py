@@ -138,6 +138,9 @@ class TaskFold:
             others = [name for name in earlier if name != artifact_id]
             self.metadata = self.metadata | {EARLIER_ARTIFACTS: others}
 
+    def has_artifact(self, artifact_id: str) -> bool:
+        return artifact_id in self._artifacts
+
     def artifact(self, artifact_id: str) -> Artifact | None:
         item = self._artifacts.get(artifact_id)
         return item.finish() if isinstance(item, _Draft) else item
