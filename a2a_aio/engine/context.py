@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable
+from copy import deepcopy
 from functools import partial
 from typing import Any, TypeVar, overload
 
 import msgspec
+from msgspec.structs import replace
 
 from ..protocol.caller import ANONYMOUS, Caller
 from ..protocol.errors import InvalidParamsError, UsageError
 from ..protocol.model import Message, Metadata, Part
+from ..protocol.reading import read
+from ..protocol.wire import encode
 from . import stored
 from .endings import TaskRejected
 from .run import Run
@@ -54,8 +58,11 @@ class Context:
     def data(self, kind: type[T]) -> T: ...
     def data(self, kind: Any = Any) -> Any:
         """The first data part that fits `kind`. If none does, the task is rejected, with why."""
+        parts = [part for part in self.message.parts if part.data is not None]
+        # A copy, since the message is also the task's history, and handlers change their input.
+        message = read(encode(replace(self.message, parts=parts)), Message)
         try:
-            return self.message.data(kind)
+            return message.data(kind)
         except InvalidParamsError as error:
             raise TaskRejected(error.message) from error
 
@@ -74,7 +81,7 @@ class Context:
     @property
     def metadata(self) -> Metadata:
         """The message's metadata, with the request's over it."""
-        return (self.message.metadata or {}) | (self._request_metadata or {})
+        return deepcopy((self.message.metadata or {}) | (self._request_metadata or {}))
 
     @property
     def history(self) -> list[Message]:
@@ -94,7 +101,7 @@ class Context:
         return self._run.state
 
     def progress(self, text: str | Message) -> None:
-        """Tells those who follow the task how it is going. Never waits."""
+        """Tells those who follow the task how it is going. Never waits; any thread may call it."""
         self._run.progress(text if isinstance(text, Message) else Message.agent(text))
 
     async def receive(self) -> Message:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from time import monotonic
 
@@ -52,11 +53,11 @@ _DEFAULTS = SendMessageConfiguration()
 
 
 class Engine:
-    def __init__(self, handler: Handler, store: Store, limits: Limits, is_public: bool) -> None:
+    def __init__(self, handler: Handler, store: Store, limits: Limits, is_open: bool) -> None:
         self._handler = handler
         self._store = store
         self._limits = limits
-        self._is_public = is_public
+        self._is_open = is_open
         self._is_draining = False
         self._runs = Runs(store, limits)
         self._followers = Followers(store, self._runs.dispatcher)
@@ -101,6 +102,8 @@ class Engine:
             if run:
                 task = task if run.turns else _as_submitted(task)
                 await self._show_unless_direct(run)
+            else:
+                feed.check_deserted()
         else:
             task = await self._closed(feed, call)
         return (run and run.reply) or _trimmed(task, options.history_length)
@@ -221,7 +224,13 @@ class Engine:
         """Unlike a subscriber, a sender does not wait past a pause."""
         if isinstance(found, Record) and found.node is None:
             return Feed.ended(stored.task_of(found), self._runs.dispatcher)
-        return self._feed_of(found)
+        try:
+            return self._feed_of(found)
+        except Overloaded as error:
+            # Its message was taken, so it must not be told to send that again.
+            raise InternalError(
+                "the server is shutting down; the task goes on elsewhere"
+            ) from error
 
     async def _closed(self, feed: Feed, call: Call) -> Task:
         while True:
@@ -277,7 +286,9 @@ class Engine:
                 elif found.node is None:
                     run = self._resumed_run(found, task, message)
                     # Not done after the wait, which a caller that hangs up may cancel.
-                    run.on_stored = partial(self._resume, run, found, request, call)
+                    # The commit runs under the context variables of whichever request began it.
+                    resume = partial(self._resume, run, found, request, call)
+                    run.on_stored = partial(copy_context().run, resume)
                     await run.show()
                     return run.feed, run
                 elif feed := await self._join_elsewhere(found, task, message):
@@ -294,7 +305,7 @@ class Engine:
             raise InvalidParamsError(
                 f"`message.contextId` must be printable, and at most {MAX_ID_LENGTH} characters"
             )
-        is_secret = self._is_public and not call.owner
+        is_secret = self._is_open and not call.owner
         if is_secret and len(message.context_id) < MIN_PUBLIC_CONTEXT_ID_LENGTH:
             raise InvalidParamsError(
                 f"`message.contextId` needs at least {MIN_PUBLIC_CONTEXT_ID_LENGTH} characters "
@@ -342,9 +353,13 @@ class Engine:
         def has_joined(latest: Record) -> bool:
             return message in stored.task_of(latest).history[len(task.history) :]
 
+        def is_settled(latest: Record) -> bool:
+            # Each turn has a `private` of its own, and a later one ignores this turn's mail.
+            return latest.private != record.private or has_joined(latest)
+
         check_history_size(len(encode([*task.history, message])), self._limits)
         await self._upkeep.send(record, message)
-        latest = await self._wait_for(record.id, has_joined, 2 * LEASE_SECONDS)
+        latest = await self._wait_for(record.id, is_settled, 2 * LEASE_SECONDS)
         if latest is None:
             raise InternalError("the process that runs the task did not take the message")
         return self._feed_of_turn(latest) if has_joined(latest) else None

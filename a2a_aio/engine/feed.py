@@ -159,7 +159,7 @@ class Feed:
             return await waiter
         finally:
             self._waiters.remove(waiter)
-            self._check_deserted()
+            self.check_deserted()
 
     def attach(self, reader: Reader) -> None:
         """Has `reader` see each event that the fold does not hold yet."""
@@ -170,9 +170,9 @@ class Feed:
 
     def detach(self, reader: Reader) -> None:
         self._readers.pop(reader, None)
-        self._check_deserted()
+        self.check_deserted()
 
-    def _check_deserted(self) -> None:
+    def check_deserted(self) -> None:
         if self.on_deserted and not self.audience:
             self.on_deserted()
 

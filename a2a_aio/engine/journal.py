@@ -27,22 +27,21 @@ class WriteBehind:
     """One timer for all journals, so that their writes share a commit."""
 
     def __init__(self) -> None:
-        self.journals: dict[Journal, None] = {}
+        # Whether each is written when the timer next rings, or the time after.
+        self.journals: dict[Journal, bool] = {}
         self._timer: asyncio.TimerHandle | None = None
 
-    def add(self, journal: Journal) -> None:
-        self.journals[journal] = None
+    def add(self, journal: Journal, is_due: bool = True) -> None:
+        self.journals[journal] = is_due
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(WRITE_BEHIND_SECONDS, self._write)
 
     def _write(self) -> None:
         journals, self.journals, self._timer = self.journals, {}, None
-        recent = stored.now() - WRITE_BEHIND_SECONDS * 1e6
-        for journal in journals:
-            if journal.is_stored or not 0 < journal.updated - recent < 1e6:
+        for journal, is_due in journals.items():
+            if is_due:
                 journal.write_next()
             else:
-                # It may yet end soon enough to need a single commit.
                 self.add(journal)
 
 

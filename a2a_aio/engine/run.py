@@ -7,6 +7,7 @@ import inspect
 import logging
 from collections import deque
 from collections.abc import AsyncIterable, Callable
+from threading import get_ident
 from time import monotonic
 from typing import Any
 
@@ -42,6 +43,8 @@ class Runs:
     """The turns that this process is running, and what they share."""
 
     def __init__(self, store: Store, limits: Limits) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.thread = get_ident()
         self.store = store
         self.limits = limits
         self.dispatcher = Dispatcher()
@@ -88,7 +91,8 @@ class Run(Journal):
         if not self.is_closing:
             self._coroutine = asyncio.create_task(self._drive(handler, context))
             if not self.is_stored:
-                self.runs.write_behind.add(self)
+                # It may end soon enough to need a single commit.
+                self.runs.write_behind.add(self, is_due=False)
 
     async def _drive(self, handler: Callable[[Any], Any], context: Any) -> None:
         try:
@@ -131,6 +135,10 @@ class Run(Journal):
                     slice_end = monotonic() + _TIME_SLICE_SECONDS
                 elif monotonic() > slice_end:
                     await asyncio.sleep(0)
+        except Ending:
+            if message:
+                self.progress(message)
+            raise
         finally:
             if close := getattr(items, "aclose", None):
                 await close()
@@ -155,13 +163,16 @@ class Run(Journal):
                 append=is_more,
                 last_chunk=is_last,
             )
-        elif type(item) is Part and item.text is not None and item == Part(item.text):
+        elif type(item) is Part and isinstance(item.text, str) and item == Part(item.text):
             self._emit(item.text, is_last)
             return
         else:
             update = output.artifact_update(item, fold.id, fold.context_id)
             event, size = output.checked_copy(update, limits.max_nesting)
             self._output_bytes += size
+            if event.append and not fold.has_artifact(event.artifact.artifact_id):
+                # Other clients drop or refuse a chunk for an artifact that was never opened.
+                event = replace(event, append=False)
         if self._output_bytes > limits.max_output_bytes:
             raise TaskFailed(
                 f"The output passed the limit of {limits.max_output_bytes} bytes "
@@ -174,11 +185,17 @@ class Run(Journal):
         message = output.agent_message(message, task_id, self.feed.fold.context_id)
         return output.checked_copy(message, self.runs.limits.max_nesting)[0]
 
-    def progress(self, message: Message | None) -> None:
+    def progress(self, message: Message) -> None:
+        message = self._own(message, self.feed.fold.id)
+        if get_ident() == self.runs.thread:
+            self._announce(message)
+        else:
+            self.runs.loop.call_soon_threadsafe(self._announce, message)
+
+    def _announce(self, message: Message) -> None:
         if self.is_closing:
             return
         fold = self.feed.fold
-        message = message and self._own(message, fold.id)
         self.updated = stored.now()
         status = stored.stamped(TaskState.WORKING, message, self.updated)
         event = TaskStatusUpdateEvent(task_id=fold.id, context_id=fold.context_id, status=status)

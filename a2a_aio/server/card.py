@@ -77,7 +77,8 @@ def base_of(url: str, rpc_path: str) -> str:
         parsed = URL()
     if parsed.scheme not in ("http", "https") or parsed.host in (None, "0.0.0.0", "::"):
         raise UsageError(f"`url` must be an http(s) address that callers can reach, not {url!r}")
-    return str(parsed).rstrip("/").removesuffix(rpc_path.rstrip("/"))
+    path = parsed.raw_path.rstrip("/").removesuffix(rpc_path.rstrip("/"))
+    return str(parsed.with_path(path, encoded=True)).rstrip("/")
 
 
 def _address_used(request: web.Request) -> str:
@@ -112,6 +113,13 @@ class CardRoute:
         interfaces = self._card.supported_interfaces or [
             AgentInterface(base_url + self._rpc_path, JSONRPC, version) for version in WIRES
         ]
+        if self._base_url:
+            interfaces = [
+                replace(each, url=base_url + self._rpc_path)
+                if each.protocol_binding == JSONRPC
+                else each
+                for each in interfaces
+            ]
         card = replace(self._card, supported_interfaces=interfaces)
         json = msgspec.to_builtins(card)
         body = encode(v03.add_card_fields(json, card) if serves_03 else json)

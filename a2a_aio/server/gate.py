@@ -31,7 +31,8 @@ class Gate:
                     f"an agent with no `auth` serves only loopback callers, so no one could reach "
                     f"it at {url}; {_WAYS_TO_OPEN}"
                 )
-        self.is_public = isinstance(auth, Public)
+        # An authenticator may let strangers in as anonymous, just as `Public()` does.
+        self.is_open = auth is not None
         self._authenticator = None if isinstance(auth, Public) else auth
 
     async def admit(self, request: web.Request) -> Call:
@@ -41,7 +42,7 @@ class Gate:
             if caller is None:
                 raise refusal(web.HTTPUnauthorized, "this agent needs credentials")
             return Call(caller, caller.key)
-        if self.is_public or is_direct_loopback(request):
+        if self.is_open or is_direct_loopback(request):
             return _ANONYMOUS_CALL
         raise refusal(
             web.HTTPForbidden,

@@ -11,7 +11,12 @@ from ..engine.context import Call
 from ..engine.feed import Reader
 from ..engine.limits import Overloaded
 from ..protocol import jsonrpc, operations
-from ..protocol.errors import MethodNotFoundError, ProtocolError, UnsupportedOperationError
+from ..protocol.errors import (
+    InvalidParamsError,
+    MethodNotFoundError,
+    ProtocolError,
+    UnsupportedOperationError,
+)
 from ..protocol.operations import Operation
 from ..protocol.reading import parse, read
 from ..protocol.wire import V03, V1, VERSION_HEADER, wire_for
@@ -25,7 +30,7 @@ _VERSION = istr(VERSION_HEADER)
 
 def requested_version(request: web.Request) -> str | None:
     version = request.headers.get(_VERSION)
-    if version is None and request.message.url.raw_query_string:
+    if version is None and request.rel_url.raw_query_string:
         return request.query.get(VERSION_HEADER)
     return version
 
@@ -68,7 +73,10 @@ class Exchange:
             ):
                 self.operation, self.streams = operations.GET, False
         self.service.check_offered(self.operation)
-        self.params = read(request.params, self.operation.params)
+        try:
+            self.params = read(request.params, self.operation.params)
+        except InvalidParamsError as error:
+            raise InvalidParamsError(f"invalid `params`: {error}") from error
 
     async def answer(self, call: Call) -> bytes:
         operation = self.operation

@@ -69,10 +69,13 @@ class A2AServer:
         url = options.get("url")
         self._base_url = base_of(url, self._rpc_path) if url else None
         urls = [interface.url for interface in self.card.supported_interfaces]
+        limits = options.get("limits") or Limits()
+        if not isinstance(limits, Limits):
+            raise UsageError("`limits` must be a Limits, such as `Limits(max_body_bytes=2**20)`")
         self._service = Service(
             self.card,
             Gate(options.get("auth"), [url, *urls] if url else urls),
-            options.get("limits") or Limits(),
+            limits,
             _interval(options.get("heartbeat_interval", 15)),
         )
         self._rpc = RpcRoute(self._service)
@@ -134,7 +137,7 @@ class A2AServer:
         service = self._service
         if service.running_engine:
             raise UsageError(f"the agent {self.card.name!r} is running already")
-        engine = Engine(self._handler, self._store, service.limits, service.gate.is_public)
+        engine = Engine(self._handler, self._store, service.limits, service.gate.is_open)
         await engine.start()
         service.running_engine, service.heartbeat = engine, heartbeat
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..engine.context import Call
 from ..engine.engine import Engine
-from ..engine.feed import Reader
+from ..engine.feed import Reader, Superseded
 from ..engine.limits import Limits
 from ..protocol import operations
 from ..protocol.card import AgentCard
@@ -85,6 +85,8 @@ def for_caller(error: Exception) -> ProtocolError:
     """The error as a caller may see it. What is not the protocol's own stays in the log."""
     if isinstance(error, ProtocolError):
         return error
+    if isinstance(error, Superseded):
+        return InternalError("this server no longer follows the task; subscribe again")
     if isinstance(error, StoreError):
         logger.warning("A request failed: %s", error)
         return InternalError("the agent cannot reach its task store; try again later")

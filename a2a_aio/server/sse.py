@@ -112,9 +112,9 @@ class Pump(Pulse):
         """The kernel's buffers hide a dead peer from us for as long as they have room."""
         transport = self._protocol.transport
         if transport and hasattr(socket, "TCP_USER_TIMEOUT"):
-            milliseconds = int(self._limits.reader_stall_seconds * 1000)
+            milliseconds = int(min(self._limits.reader_stall_seconds * 1000, 2**31 - 1))
             # A Unix socket has no such option.
-            with suppress(OSError, OverflowError):
+            with suppress(OSError):
                 transport.get_extra_info("socket").setsockopt(
                     socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds
                 )
