@@ -5,6 +5,7 @@ import pytest
 from aiohttp import web
 
 from a2a_aio import Limits, create_app
+from tests.wire import DIALECTS, Peer
 
 
 @pytest.fixture(autouse=True)
@@ -52,3 +53,18 @@ async def serve():
 async def http():
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         yield session
+
+
+@pytest.fixture(params=DIALECTS)
+def dialect(request):
+    return DIALECTS[request.param]
+
+
+@pytest.fixture
+def start(serve, http, dialect):
+    """Like `serve`, but gives a raw caller of the agent, once in each dialect."""
+
+    async def start(target, **options):
+        return Peer(http, await serve(target, **options), dialect)
+
+    return start
