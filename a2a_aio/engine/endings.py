@@ -44,3 +44,10 @@ class TaskRejected(Ending):
     """Ends the task as one that the agent will not do."""
 
     state = TaskState.REJECTED
+
+
+def ending_in(error: BaseException) -> Ending | None:
+    """The ending that was raised, even in a `TaskGroup`, unless a real error came with it."""
+    if isinstance(error, ExceptionGroup) and error.split(Ending)[1] is None:
+        return ending_in(error.exceptions[0])
+    return error if isinstance(error, Ending) else None

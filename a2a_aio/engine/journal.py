@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
 
-from ..protocol.errors import A2AError
+from ..protocol.errors import A2AError, StoreError
 from ..protocol.model import Event, Task, TaskStatusUpdateEvent
 from ..protocol.wire import encode
 from ..stores.base import Outcome, Store
 from ..stores.records import STATE_CODES, Append, Record, Save
 from . import stored
 from .feed import Feed, Superseded
+
+logger = logging.getLogger("a2a_aio.engine")
 
 # The most output that a crash can lose, and how far behind other processes' readers are.
 WRITE_BEHIND_SECONDS = 0.2
@@ -85,7 +88,7 @@ class Journal:
         self._position = 0
         # The events that no write holds yet. None until the first write, which holds them all.
         self._unsaved: list[Event] | None = None
-        self._closing: tuple[Task, Record] | None = None
+        self._closing: tuple[Task, int] | None = None
         self._write: Save | Append | None = None
         self._failing_since = 0.0
         # Those who wait for the write that is under way, and for the one after it.
@@ -121,14 +124,20 @@ class Journal:
             await self.commit()
 
     def close_with(self, task: Task, state: int) -> None:
-        self._closing = task, self._record(task, state, None)
+        self._closing = task, state
         self.write_next()
 
     def write_next(self) -> None:
         if self._write or self.feed.end:
             return
         self._covered, self._waiting = self._waiting, ()
-        self._write = self._next_write()
+        try:
+            self._write = self._next_write()
+        except (TypeError, ValueError, RecursionError) as error:
+            # Only a handler that changed a shared message gets here. Others' writes must go on.
+            logger.exception("Task %s holds something that is not JSON", self.feed.fold.id)
+            self.end(StoreError(f"the task cannot be stored: {error}"))
+            return
         if self._write:
             self._store.submit(self._write, self._written)
         else:
@@ -136,9 +145,7 @@ class Journal:
 
     def _next_write(self) -> Save | Append | None:
         if self._closing:
-            record = self._closing[1]
-            record.version = self._version + 1
-            return Save(record)
+            return Save(self._record(*self._closing, None))
         events, self._unsaved = self._unsaved, []
         if events is None or self._position >= _MAX_LOG_ENTRIES:
             task = self.feed.fold.snapshot()
@@ -176,7 +183,7 @@ class Journal:
         self._write, self._failing_since, self.is_stored = None, 0.0, True
         if type(write) is Save:
             self._version, self._position = write.record.version, 0
-            if self._closing and write.record is self._closing[1]:
+            if self._closing and write.record.node is None:
                 self.end(self._closing[0])
                 return
         else:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import logging
 from collections import deque
 from collections.abc import AsyncIterable, Callable
 from threading import get_ident
@@ -28,12 +27,10 @@ from ..protocol.wire import encode
 from ..stores.base import Store
 from ..stores.records import REPLIED, STATE_CODES
 from . import output, stored
-from .endings import Ending, TaskFailed
+from .endings import Ending, TaskFailed, ending_in
 from .feed import Dispatcher, Feed
-from .journal import Journal, WriteBehind
+from .journal import Journal, WriteBehind, logger
 from .limits import Limits
-
-logger = logging.getLogger("a2a_aio.engine")
 
 # How long a handler may yield without awaiting before the rest of the process gets a turn.
 _TIME_SLICE_SECONDS = 0.002
@@ -107,7 +104,9 @@ class Run(Journal):
                     result = None
                 self._coroutine = None
                 self.close(TaskState.COMPLETED, result, may_reply=True)
-            except Ending as ending:
+            except Exception as error:
+                if (ending := ending_in(error)) is None:
+                    raise
                 self._coroutine = None
                 self.close(ending.state, ending.message)
         except BaseException as error:

@@ -16,7 +16,8 @@ from ..protocol.wire import encode
 from ..stores.records import Discard, Lease, Mail, Record, Save
 from . import stored
 from .feed import Superseded
-from .run import Runs, logger
+from .journal import logger
+from .run import Runs
 
 LEASE_SECONDS = 10.0
 _ROUND_SECONDS = 2.0

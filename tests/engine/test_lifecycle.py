@@ -277,3 +277,25 @@ async def test_shutdown_fails_what_outlasts_the_grace_and_leaves_nothing(start, 
     task = await (await start(held)).get(task.id)
     assert task.texts == ["a"] and "shut down" in task.note
     assert not [record for record in caplog.records if record.levelno >= logging.ERROR]
+
+
+async def test_an_ending_raised_in_a_task_group_counts(start):
+    async def handler(ctx):
+        async with asyncio.TaskGroup():
+            raise InputRequired("Which?") if ctx.text == "ask" else KeyError("secret")
+
+    agent = await start(handler)
+    assert (await agent.send("ask")).note == "Which?"
+    assert "internal error" in (await agent.send("crash")).note
+
+
+async def test_a_handler_that_spoils_its_message_fails_and_does_not_hang(start):
+    async def handler(ctx):
+        if not ctx.resumed:
+            raise InputRequired("And?")
+        ctx.message.metadata["lock"] = object()
+
+    agent = await start(handler)
+    task = await agent.send("one")
+    assert (await refusal(agent.send("two", taskId=task.id, metadata={}))).code == -32603
+    assert (await agent.get(task.id)).state == "failed"

@@ -94,9 +94,10 @@ async def test_namespaces_keep_agents_apart(start):
     assert (await refusal(b.get((await a.send("hi")).id))).code == -32001
 
 
-async def test_a_locked_store_stops_a_blocking_send_and_then_recovers(locked_store, start):
+@pytest.mark.parametrize("interval", [None, 0.01], ids=["plain", "after whitespace"])
+async def test_a_locked_store_stops_a_blocking_send_and_recovers(locked_store, start, interval):
     held = Held()
-    agent = await start(held)
+    agent = await start(held, heartbeat_interval=interval)
     with locked_store():
         error = await refusal(agent.send("go"))
     assert error.code == -32603 and "a2a-tasks.db" not in error.message
@@ -119,9 +120,8 @@ async def test_an_end_is_told_only_once_it_is_stored(locked_store, start, caplog
     agent = await start(held)
     stream = await agent.stream("go")
     task, *_ = await stream.take(3)
-    async with asyncio.timeout(10):
-        # An answer to this is committed with everything before it, so no write is under way.
-        await agent.send("more", taskId=task.id, wait=False)
+    # This is committed with everything before it, so no write is under way afterwards.
+    await agent.send("more", taskId=task.id, wait=False)
     with locked_store():
         held.release.set()
         await until(lambda: "A commit failed" in caplog.text)

@@ -131,3 +131,17 @@ async def test_shutdown_tells_a_puller_of_a_paused_task_to_subscribe_again(diale
     await until(waiting.done)
     assert "subscribe again" in waiting.result()["error"]["message"] and not caplog.text
     await pulled.aclose()
+
+
+async def test_a_server_that_is_stopping_starts_nothing_and_still_answers(dialect):
+    held = Held()
+    server = await A2AServer(held).__aenter__()
+    sending = asyncio.create_task(server.handle_rpc(body(dialect, "send", "go")))
+    await until(lambda: held.started)
+    stopping = asyncio.create_task(server.__aexit__())
+    await asyncio.sleep(0)
+    refused = await server.handle_rpc(body(dialect, "send", "go"))
+    assert "shutting down" in refused["error"]["message"] and len(held.started) == 1
+    held.release.set()
+    assert event(dialect, await sending).texts == ["ab"]
+    await stopping
