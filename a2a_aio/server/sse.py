@@ -170,5 +170,5 @@ class Pump(Pulse):
             if backlog != self._backlog or not backlog:
                 self._backlog, self._progressed = backlog, now
             is_stuck = now - self._progressed > self._limits.reader_stall_seconds
-            if is_stuck or self._reader.lag_bytes > self._limits.max_reader_lag_bytes:
+            if is_stuck or backlog + self._reader.lag_bytes > self._limits.max_reader_lag_bytes:
                 self._abort()
