@@ -1,6 +1,13 @@
 """One async function becomes a durable, streaming A2A agent; one client calls any agent."""
 
-from .auth.access import Public
+from .auth import (
+    AuthServiceValidator,
+    ClientCredentials,
+    JWTValidator,
+    Public,
+    ScopeError,
+    TokenError,
+)
 from .client import A2AClient, Conversation, Stream, StreamEvent
 from .engine.context import Context, Handler
 from .engine.endings import AuthRequired, InputRequired, TaskFailed, TaskRejected
@@ -62,7 +69,9 @@ __all__ = [
     "AgentSkill",
     "Artifact",
     "AuthRequired",
+    "AuthServiceValidator",
     "Caller",
+    "ClientCredentials",
     "ContentTypeNotSupportedError",
     "Context",
     "Conversation",
@@ -75,6 +84,7 @@ __all__ = [
     "InvalidAgentResponseError",
     "InvalidParamsError",
     "InvalidRequestError",
+    "JWTValidator",
     "Limits",
     "Message",
     "MethodNotFoundError",
@@ -85,6 +95,7 @@ __all__ = [
     "PushNotificationNotSupportedError",
     "RemoteTaskError",
     "Role",
+    "ScopeError",
     "StoreError",
     "Stream",
     "StreamEvent",
@@ -97,6 +108,7 @@ __all__ = [
     "TaskState",
     "TaskStatus",
     "TaskStatusUpdateEvent",
+    "TokenError",
     "TransportError",
     "UnsupportedOperationError",
     "UsageError",

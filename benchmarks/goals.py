@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .servers import OURS, Server
+from .servers import OURS, Server, ours_with_a_token
 from .workloads import Fanout, Get, Idle, Send, Streams, Workload
 
 
@@ -27,11 +27,7 @@ class Race:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Ours against ours. `subject` should cost `at_most` times `baseline`.
-
-    To compare another store, version or token, give `subject` a variant of the server:
-    `replace(OURS, name="ours-0.3", target=partial(Target, version="0.3"))`.
-    """
+    """Ours against ours. `subject` should cost `at_most` times `baseline`."""
 
     description: str
     subject: Case
@@ -42,8 +38,10 @@ class Comparison:
         return [self.subject, self.baseline] if OURS in servers else []
 
 
+SEND = Send(calls=5_000)
+
 GOALS: dict[str, Race | Comparison] = {
-    "send": Race(Send(calls=5_000), at_least=2),
+    "send": Race(SEND, at_least=2),
     "get": Race(Get(calls=10_000), at_least=2),
     "tokens": Race(Streams(streams=100, chunks=200, pause_ms=20), at_least=7),
     "burst": Race(Streams(streams=8, chunks=1_000), at_least=25),
@@ -54,5 +52,11 @@ GOALS: dict[str, Race | Comparison] = {
         subject=Case(OURS, Streams(streams=1, chunks=100_000)),
         baseline=Case(OURS, Streams(streams=1, chunks=1_000, times=100)),
         at_most=1.3,
+    ),
+    "token": Comparison(
+        "a send with an RS256 token against one without",
+        subject=Case(ours_with_a_token(), SEND),
+        baseline=Case(OURS, SEND),
+        at_most=1.15,
     ),
 }

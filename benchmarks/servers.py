@@ -13,11 +13,14 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import psutil
 
+from a2a_aio.auth import TokenSigner, generate_key_pair
 from a2a_aio.bench import Target
 
 from .probes.hosting import BACKLOG, RPC_PATH
@@ -76,6 +79,21 @@ JS_SDK = Server(
     {"NODE_ENV": "production"},
     install=_install_js_sdk,
 )
+
+
+def ours_with(name: str, env: Mapping[str, str] | None = None, **target: Any) -> Server:
+    """Our probe with other settings, or called in another way."""
+    return replace(OURS, name=f"ours-{name}", env=env or {}, target=partial(Target, **target))
+
+
+def ours_with_a_token() -> Server:
+    private, public = generate_key_pair("RS256")
+    token = TokenSigner(private).mint("load", "probe", scopes=["send"], seconds=86_400)
+    return ours_with(
+        "rs256", {"PROBE_PUBLIC_KEY": public}, headers={"Authorization": f"Bearer {token}"}
+    )
+
+
 SDKS = (PYTHON_SDK, JS_SDK)
 SERVERS = {server.name: server for server in (OURS, FLOOR, *SDKS)}
 

@@ -1,3 +1,4 @@
+import os
 from contextlib import AsyncExitStack
 
 import aiohttp
@@ -12,8 +13,8 @@ from tests.wire import DIALECTS, Peer
 def isolated(tmp_path, monkeypatch):
     """The default store lands in the test's own folder, whatever the developer's settings."""
     monkeypatch.chdir(tmp_path)
-    for name in ("A2A_STORE", "A2A_AUTH_REQUIRED"):
-        monkeypatch.delenv(name, raising=False)
+    for name in [name for name in os.environ if name.startswith("A2A_")]:
+        monkeypatch.delenv(name)
 
 
 class Servers:

@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
 from ..protocol.errors import A2AError
-from . import send, serve
+from . import keys, send, serve, token
 from .terminal import note
 
-COMMANDS = {"serve": serve, "send": send}
+COMMANDS = {"serve": serve, "send": send, "keys": keys, "token": token}
 
 
 def _parser() -> argparse.ArgumentParser:

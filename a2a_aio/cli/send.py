@@ -7,10 +7,10 @@ import shlex
 import sys
 
 from ..client import A2AClient, Stream
-from ..protocol.errors import UsageError
 from ..protocol.model import Message, Task
 from ..protocol.wire import encode
-from .terminal import Answer, note
+from . import auth_flags
+from .terminal import Answer, note, read_stdin
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,13 +19,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--task", metavar="ID", help="answer this task's question")
     parser.add_argument("--context", metavar="ID", help="carry on this conversation")
     parser.add_argument("--timeout", metavar="SECONDS", type=float, help="default: no deadline")
+    auth_flags.add_flags(parser, auth_flags.CALLING)
 
 
 async def run(args: argparse.Namespace) -> None:
-    text = _read_stdin() if args.text == "-" else args.text
+    text = read_stdin() if args.text == "-" else args.text
     answer = Answer()
     async with (
-        A2AClient(args.url, timeout=args.timeout) as client,
+        A2AClient(args.url, timeout=args.timeout, **auth_flags.client_options(args)) as client,
         client.stream(text, task_id=args.task, context_id=args.context) as stream,
     ):
         try:
@@ -39,13 +40,6 @@ async def run(args: argparse.Namespace) -> None:
             note(task.question)
         ids = ["--task", task.id, *(["--context", task.context_id] if task.context_id else [])]
         note(f"The task is {task.state.label}. To answer, send again with {shlex.join(ids)}")
-
-
-def _read_stdin() -> str:
-    try:
-        return sys.stdin.buffer.read().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UsageError(f"stdin is not UTF-8 text: {error}") from error
 
 
 async def _print_events(stream: Stream, answer: Answer) -> None:

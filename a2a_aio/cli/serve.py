@@ -20,6 +20,7 @@ from yarl import URL
 
 from .. import A2AServer, Public, create_app
 from ..protocol.errors import UsageError
+from . import auth_flags
 from .demo import demo
 from .terminal import note
 
@@ -46,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--public", action="store_true", help="serve anyone, with no token")
     parser.add_argument("--name", help="the agent's name, in its card and in the store")
     parser.add_argument("--url", help="the address to publish in the card")
+    auth_flags.add_flags(parser, auth_flags.SERVING)
 
 
 def run(args: argparse.Namespace) -> Coroutine[Any, Any, None]:
@@ -77,12 +79,15 @@ def _load(target: str) -> Any:
 def _application(target: Any, args: argparse.Namespace) -> web.Application:
     options = {name: value for name in ("name", "store", "url") if (value := getattr(args, name))}
     if not isinstance(target, web.Application | A2AServer):
+        options |= auth_flags.server_options(args)
+        if args.public and "auth" in options:
+            raise UsageError("--public lets anyone in, so it cannot go with a key for tokens")
         if args.public:
             options["auth"] = Public()
         return create_app(target, **options)
-    if options or args.public:
-        flag = next(iter(options), "public")
-        raise UsageError(f"--{flag} is for a handler; {args.target} has its options in code")
+    if given := [name for name in (*options, "public", *auth_flags.SERVING) if getattr(args, name)]:
+        flag = auth_flags.flag(given[0])
+        raise UsageError(f"{flag} is for a handler; {args.target} has its options in code")
     if isinstance(target, web.Application):
         return target
     app = web.Application()

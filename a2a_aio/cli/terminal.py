@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from typing import TextIO
 
+from ..protocol.errors import UsageError
+
 _CONTROLS = (*range(0x20), *range(0x7F, 0xA0))
 _ESCAPES = {code: f"\\x{code:02x}" for code in _CONTROLS if chr(code) not in "\t\n"}
 _ESCAPES[ord("\r")] = ""
@@ -35,3 +37,10 @@ class Answer:
     def end_line(self) -> None:
         if self._is_mid_line:
             self.write("\n")
+
+
+def read_stdin() -> str:
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UsageError(f"stdin is not UTF-8 text: {error}") from error

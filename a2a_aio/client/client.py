@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Any, Self, TypedDict, Unpack
 
 import aiohttp
 from msgspec.structs import replace
 
+from ..auth import ClientCredentials, TokenValidator
 from ..protocol import operations
 from ..protocol.card import AgentCard
 from ..protocol.errors import (
@@ -32,11 +33,19 @@ from ..protocol.reading import convert
 from ..protocol.wire import wire_for
 from .conversation import Conversation
 from .follower import Follower
-from .http import Deadline, Headers, Http, shown
+from .http import Deadline, Headers, Http, shown, with_token
 from .listing import TaskListing
 from .pauses import Pauses
 from .remote import Remote
 from .stream import Stream
+
+
+class CallOptions(TypedDict, total=False):
+    """What each call takes, in place of the client's own."""
+
+    timeout: float | None
+    headers: Headers | None
+    auth_token: str | None
 
 
 def _send_request(
@@ -69,7 +78,8 @@ def _send_request(
 class A2AClient:
     """Calls the agent at `url`, which may be its base, its card or its JSON-RPC endpoint.
 
-    `auth_token` and `headers` go only to that URL's origin and to `trusted_origins`.
+    Tokens and `headers` go only to that URL's origin and to `trusted_origins`. `credentials`
+    fetch and renew tokens; `token_validator` checks each one before it is sent.
     `version` pins "1.0" or "0.3". `rpc_path` names the endpoint under `url`, so that no card is
     needed. `timeout` is the default deadline of each call, in seconds; without one a call takes
     as long as its task does. A `session` that is given stays open when the client closes.
@@ -80,6 +90,8 @@ class A2AClient:
         url: str,
         *,
         auth_token: str | None = None,
+        credentials: ClientCredentials | None = None,
+        token_validator: TokenValidator | None = None,
         headers: Headers | None = None,
         trusted_origins: Iterable[str] = (),
         session: aiohttp.ClientSession | None = None,
@@ -94,6 +106,8 @@ class A2AClient:
         http = Http(
             url,
             auth_token=auth_token,
+            credentials=credentials,
+            token_validator=token_validator,
             headers=headers,
             trusted_origins=trusted_origins,
             session=session,
@@ -116,10 +130,11 @@ class A2AClient:
         await self._remote.http.close()
 
     async def get_agent_card(
-        self, *, refresh: bool = False, timeout: float | None = None, headers: Headers | None = None
+        self, *, refresh: bool = False, **options: Unpack[CallOptions]
     ) -> AgentCard:
         """The agent's card, fetched once unless `refresh` is set."""
-        return await self._deadline(timeout).bound(self._remote.card(headers, refresh=refresh))
+        seconds, headers = self._settings(**options)
+        return await Deadline(seconds).bound(self._remote.card(headers, refresh=refresh))
 
     async def send(
         self,
@@ -130,8 +145,7 @@ class A2AClient:
         metadata: Metadata | None = None,
         blocking: bool = True,
         history_length: int | None = None,
-        timeout: float | None = None,
-        headers: Headers | None = None,
+        **options: Unpack[CallOptions],
     ) -> Task | Message:
         """Sends a message and waits until its task ends or pauses, or for a direct reply.
 
@@ -139,7 +153,8 @@ class A2AClient:
         `Message`. Raises `RemoteTaskError` if the task ends failed, rejected or canceled.
         """
         request = _send_request(content, task_id, context_id, metadata, history_length, blocking)
-        deadline = self._deadline(timeout)
+        seconds, headers = self._settings(**options)
+        deadline = Deadline(seconds)
         self._pauses.answer(request.message.task_id)
         answer = await deadline.bound(self._remote.call(operations.SEND, request, headers))
         result = answer.event
@@ -168,18 +183,15 @@ class A2AClient:
         context_id: str | None = None,
         metadata: Metadata | None = None,
         history_length: int | None = None,
-        timeout: float | None = None,
-        headers: Headers | None = None,
+        **options: Unpack[CallOptions],
     ) -> Stream:
         """Like `send`, but gives the turn's events as they happen."""
         request = _send_request(content, task_id, context_id, metadata, history_length)
-        return self._follow(request, timeout, headers)
+        return self._follow(request, options)
 
-    def subscribe(
-        self, task_id: str, *, timeout: float | None = None, headers: Headers | None = None
-    ) -> Stream:
+    def subscribe(self, task_id: str, **options: Unpack[CallOptions]) -> Stream:
         """A task's present turn from its start, or the next turn of one that is paused."""
-        return self._follow(TaskRequest(task_id), timeout, headers)
+        return self._follow(TaskRequest(task_id), options)
 
     def conversation(self, context_id: str | None = None) -> Conversation:
         return Conversation(self, context_id)
@@ -189,17 +201,14 @@ class A2AClient:
         task_id: str,
         *,
         history_length: int | None = None,
-        timeout: float | None = None,
-        headers: Headers | None = None,
+        **options: Unpack[CallOptions],
     ) -> Task:
         request = TaskRequest(task_id, history_length)
-        return self._pauses.note(await self._call(operations.GET, request, timeout, headers))
+        return self._pauses.note(await self._call(operations.GET, request, options))
 
-    async def cancel_task(
-        self, task_id: str, *, timeout: float | None = None, headers: Headers | None = None
-    ) -> Task:
+    async def cancel_task(self, task_id: str, **options: Unpack[CallOptions]) -> Task:
         request = TaskRequest(task_id)
-        return self._pauses.note(await self._call(operations.CANCEL, request, timeout, headers))
+        return self._pauses.note(await self._call(operations.CANCEL, request, options))
 
     def list_tasks(
         self,
@@ -210,8 +219,7 @@ class A2AClient:
         include_artifacts: bool = False,
         history_length: int | None = None,
         page_size: int | None = None,
-        timeout: float | None = None,
-        headers: Headers | None = None,
+        **options: Unpack[CallOptions],
     ) -> TaskListing:
         """The caller's tasks, for `async for` or `await`. `timeout` is for each page."""
         since = updated_after and updated_after.astimezone(UTC).isoformat().replace("+00:00", "Z")
@@ -230,9 +238,7 @@ class A2AClient:
 
         async def fetch_page(token: str | None) -> ListTasksResponse:
             page_request = replace(request, page_token=token)
-            page: ListTasksResponse = await self._call(
-                operations.LIST, page_request, timeout, headers
-            )
+            page: ListTasksResponse = await self._call(operations.LIST, page_request, options)
             return page
 
         return TaskListing(fetch_page)
@@ -241,30 +247,25 @@ class A2AClient:
         self,
         method: str,
         params: Any = None,
-        *,
-        timeout: float | None = None,
-        headers: Headers | None = None,
+        **options: Unpack[CallOptions],
     ) -> dict[str, Any]:
         """Any JSON-RPC call. Gives the raw response, even an error; the name picks the version."""
+        seconds, headers = self._settings(**options)
         call = self._remote.call_raw(method, {} if params is None else params, headers)
-        return await self._deadline(timeout).bound(call)
+        return await Deadline(seconds).bound(call)
 
-    def _seconds(self, timeout: float | None) -> float | None:
-        return self._timeout if timeout is None else timeout
-
-    def _deadline(self, timeout: float | None) -> Deadline:
-        return Deadline(self._seconds(timeout))
-
-    async def _call(
-        self, operation: Operation, params: Any, timeout: float | None, headers: Headers | None
-    ) -> Any:
-        return await self._deadline(timeout).bound(self._remote.call(operation, params, headers))
-
-    def _follow(
+    def _settings(
         self,
-        request: SendMessageRequest | TaskRequest,
-        timeout: float | None,
-        headers: Headers | None,
-    ) -> Stream:
-        seconds = self._seconds(timeout)
+        timeout: float | None = None,
+        headers: Headers | None = None,
+        auth_token: str | None = None,
+    ) -> tuple[float | None, Headers | None]:
+        return self._timeout if timeout is None else timeout, with_token(headers, auth_token)
+
+    async def _call(self, operation: Operation, params: Any, options: CallOptions) -> Any:
+        seconds, headers = self._settings(**options)
+        return await Deadline(seconds).bound(self._remote.call(operation, params, headers))
+
+    def _follow(self, request: SendMessageRequest | TaskRequest, options: CallOptions) -> Stream:
+        seconds, headers = self._settings(**options)
         return Stream(Follower(self._remote, self._pauses, request, headers, seconds))

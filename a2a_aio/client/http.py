@@ -13,7 +13,10 @@ import aiohttp
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
+from ..auth import ClientCredentials, TokenValidator
+from ..auth.bearer import bearer_token
 from ..protocol.errors import DeadlineError, InvalidAgentResponseError, TransportError, UsageError
+from .login import Login
 
 T = TypeVar("T")
 Headers = Mapping[str, str]
@@ -95,6 +98,14 @@ def _checked(headers: Headers | None) -> dict[str, str]:
     return checked
 
 
+def with_token(headers: Headers | None, auth_token: str | None) -> Headers | None:
+    if not auth_token:
+        return headers
+    # A token that was read from a file often brings a BOM and a line end with it.
+    token = auth_token.lstrip("\ufeff").strip()
+    return {**(headers or {}), "Authorization": f"Bearer {bearer_token(token) or token}"}
+
+
 class Http:
     """Every request goes through `request`, the one place that attaches credentials."""
 
@@ -103,16 +114,19 @@ class Http:
         url: str,
         *,
         auth_token: str | None,
+        credentials: ClientCredentials | None,
+        token_validator: TokenValidator | None,
         headers: Headers | None,
         trusted_origins: Iterable[str],
         session: aiohttp.ClientSession | None,
     ) -> None:
         given = parse_url(url)
         self.url = given.with_user(None).with_fragment(None)
-        self._private = _checked(headers)
-        if auth_token:
-            self._private |= _checked({"Authorization": f"Bearer {auth_token.strip()}"})
-        elif given.user or given.password:
+        if auth_token and credentials:
+            raise UsageError("give `auth_token` or `credentials`, not both")
+        self.login = Login(credentials, token_validator, self.trusts)
+        self._private = _checked(with_token(headers, auth_token))
+        if given.user or given.password:
             login = b64encode(f"{given.user or ''}:{given.password or ''}".encode()).decode()
             self._private.setdefault("authorization", f"Basic {login}")
         others = [trusted_origins] if isinstance(trusted_origins, str) else trusted_origins
@@ -130,6 +144,7 @@ class Http:
 
     async def close(self) -> None:
         self._closed = True
+        await self.login.close()
         if self._owns_session and self._session:
             await self._session.close()
 
@@ -147,16 +162,37 @@ class Http:
         self, url: URL, protocol: Headers, body: bytes | None, headers: Headers | None
     ) -> aiohttp.ClientResponse:
         """A POST of `body`, or a GET. `protocol` goes anywhere; `headers` are the user's."""
-        method = "GET" if body is None else "POST"
         private = self._private | _checked(headers) if headers else self._private
-        for _ in range(MAX_REDIRECTS + 1):
+        login = self.login
+        if "authorization" in private or login.credentials is None:
+            return await self._request(url, protocol, body, private)
+        # Cards are mostly public, and one may be what says where tokens come from.
+        token = {} if body is None else {"authorization": await login.authorization()}
+        response = await self._request(url, protocol, body, private | token)
+        if response.status != 401 or not (token or login.credentials.token_url):
+            return response
+        response.release()
+        token = {"authorization": await login.authorization(token.get("authorization", ""))}
+        return await self._request(url, protocol, body, private | token)
+
+    async def _request(
+        self, url: URL, protocol: Headers, body: bytes | None, private: dict[str, str]
+    ) -> aiohttp.ClientResponse:
+        method = "GET" if body is None else "POST"
+        if "authorization" in private:
+            await self.login.check(private["authorization"])
+        for redirects in range(MAX_REDIRECTS + 1):
             sent = {**protocol, **private}
-            if (private or self._session_is_private) and not self.trusts(url):
+            if (private or self._session_is_private) and (redirects or not self.trusts(url)):
                 # A card is public, so it can be fetched from elsewhere without them.
                 if body is not None or self._session_is_private:
                     raise UsageError(
-                        f"the agent points to {url.origin()}, but credentials and headers go only "
-                        f"to {self.url.origin()}; add it to trusted_origins if it is the agent's"
+                        f"the agent redirects to {shown(url)}, and credentials and headers never "
+                        "follow a redirect; call that URL if it is the agent's"
+                        if redirects
+                        else f"the agent points to {url.origin()}, but credentials and headers go "
+                        f"only to {self.url.origin()}; add it to trusted_origins if it is the "
+                        "agent's"
                     )
                 sent = dict(protocol)
             session = self._open_session()
@@ -171,12 +207,19 @@ class Http:
                     timeout=_NO_TOTAL_TIMEOUT,
                 )
             except (*_NETWORK_ERRORS, ValueError) as error:
-                raise TransportError(f"no answer from {shown(url)}: {_cause(error)}") from error
+                raise TransportError(f"no answer from {shown(url)}: {_cause(error)}") from _safe(
+                    error
+                )
             if response.status not in _REDIRECTS[method]:
                 return response
             response.release()
             url = _redirect_target(response)
         raise TransportError(f"{shown(url)} redirects more than {MAX_REDIRECTS} times")
+
+
+def _safe(error: BaseException) -> BaseException | None:
+    """As a cause. A response error holds the request's headers."""
+    return None if isinstance(error, aiohttp.ClientResponseError) else error
 
 
 def _cause(error: BaseException) -> str:

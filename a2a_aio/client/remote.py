@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from functools import partial
 from typing import Any
 
 from ..protocol.card import AgentCard
@@ -34,6 +35,7 @@ _WRONG_VERSION = (MethodNotFoundError, VersionNotSupportedError, InvalidRequestE
 class Remote:
     def __init__(self, http: Http, version: Wire | None, rpc_path: str | None) -> None:
         self.http = http
+        http.login.get_card = partial(self.card, None)
         self._version = version
         self._found: FoundCard | None = None
         self._no_card: NoCardError | None = None

@@ -16,8 +16,22 @@ from aiohttp import hdrs, web
 from msgspec.structs import replace
 from yarl import URL
 
+from ..auth import TokenValidator
+from ..auth.fetching import http_url
 from ..protocol import v03
-from ..protocol.card import JSONRPC, AgentCard, AgentInterface, AgentSkill
+from ..protocol.card import (
+    JSONRPC,
+    AgentCard,
+    AgentInterface,
+    AgentSkill,
+    HTTPAuthSecurityScheme,
+    OAuth2SecurityScheme,
+    OAuthFlow,
+    OAuthFlows,
+    SecurityRequirement,
+    SecurityScheme,
+    StringList,
+)
 from ..protocol.errors import InvalidParamsError, UsageError
 from ..protocol.reading import convert
 from ..protocol.wire import VERSION_HEADER, WIRES, encode, minor_version
@@ -55,6 +69,27 @@ def build_card(
         default_input_modes=card.default_input_modes or _ANY_CONTENT,
         default_output_modes=card.default_output_modes or _ANY_CONTENT,
         skills=[_complete(skill) for skill in skills or card.skills] or [whole_agent],
+    )
+
+
+def with_security(
+    card: AgentCard, validator: TokenValidator | None, token_url: str | None
+) -> AgentCard:
+    """Declares the ways in, beside any that the card has. Each is enough by itself."""
+    scopes = validator.required_scopes if validator else ()
+    schemes = {}
+    if token_url:
+        flow = OAuthFlow({name: name for name in scopes}, str(http_url(token_url, "token_url")))
+        oauth2 = OAuth2SecurityScheme(OAuthFlows(client_credentials=flow))
+        schemes["oauth2"] = SecurityScheme(oauth2_security_scheme=oauth2)
+    if validator:
+        bearer = HTTPAuthSecurityScheme("bearer", validator.bearer_format)
+        schemes["bearer"] = SecurityScheme(http_auth_security_scheme=bearer)
+    needs = [SecurityRequirement({name: StringList(list(scopes))}) for name in schemes]
+    return replace(
+        card,
+        security_schemes=schemes | card.security_schemes,
+        security_requirements=card.security_requirements or needs,
     )
 
 

@@ -2,28 +2,45 @@
 
 from __future__ import annotations
 
-from aiohttp import web
+import inspect
+import os
 
-from ..auth.access import Authenticator, Public
+from aiohttp import hdrs, web
+
+from ..auth import Authenticator, Public, ScopeError, TokenError, TokenValidator
 from ..auth.loopback import is_direct_loopback, is_loopback_url
 from ..engine.context import Call
 from ..protocol.caller import Caller
-from ..protocol.errors import ProtocolError, UsageError
+from ..protocol.errors import ProtocolError, TransportError, UsageError
 from ..protocol.jsonrpc import write_error
+from .heartbeat import logger
 
 _WAYS_TO_OPEN = "give it a validator as `auth=`, or `auth=Public()` to let anyone call"
 _ANONYMOUS_CALL = Call()
 _REFUSED = -32000
+# What RFC 6750 allows inside a challenge's quotes.
+_QUOTABLE = frozenset(map(chr, range(0x20, 0x7F))) - {'"', "\\"}
 
 
-def refusal(kind: type[web.HTTPException], message: str) -> web.HTTPException:
+def _refusal(kind: type[web.HTTPException], message: str, **headers: str) -> web.HTTPException:
     body = write_error(None, ProtocolError(message, code=_REFUSED))
-    return kind(text=body.decode(), content_type="application/json")
+    named = {name.replace("_", "-"): value for name, value in headers.items()}
+    return kind(text=body.decode(), content_type="application/json", headers=named)
+
+
+def _challenge(kind: type[web.HTTPException], message: str, **details: str) -> web.HTTPException:
+    fields = (
+        f'{name}="{"".join(filter(_QUOTABLE.__contains__, value))}"'
+        for name, value in {"realm": "a2a", **details}.items()
+        if value
+    )
+    return _refusal(kind, message, WWW_Authenticate=f"Bearer {', '.join(fields)}")
 
 
 class Gate:
     def __init__(self, auth: Authenticator | Public | None, urls: list[str]) -> None:
-        if isinstance(auth, type) or not (isinstance(auth, Public | None) or callable(auth)):
+        is_function = callable(auth) and not isinstance(auth, type)
+        if not (is_function or isinstance(auth, Public | None)):
             raise UsageError("`auth` takes a validator, an async function or `Public()`")
         for url in urls:
             if auth is None and not is_loopback_url(url):
@@ -33,25 +50,70 @@ class Gate:
                 )
         # An authenticator may let strangers in as anonymous, just as `Public()` does.
         self.is_open = auth is not None
+        self.validator = auth if isinstance(auth, TokenValidator) else None
         self._authenticator = None if isinstance(auth, Public) else auth
+        self._excuses_loopback = False
+
+    def open(self) -> None:
+        setting = os.environ.get("A2A_AUTH_REQUIRED", "").strip().lower()
+        self._excuses_loopback = setting in ("false", "0", "no", "off")
+        if self._excuses_loopback and self._authenticator:
+            logger.warning(
+                "A2A_AUTH_REQUIRED is false: direct loopback callers get in with no token"
+            )
+
+    async def close(self) -> None:
+        if self.validator:
+            await self.validator.close()
 
     async def admit(self, request: web.Request) -> Call:
         """Raises the HTTP error that refuses the request."""
-        if self._authenticator:
-            caller = await self._authenticator(request)
-            if caller is None:
-                raise refusal(web.HTTPUnauthorized, "this agent needs credentials")
-            return Call(caller, caller.key)
-        if self.is_open or is_direct_loopback(request):
+        if self._authenticator is None:
+            if self.is_open or is_direct_loopback(request):
+                return _ANONYMOUS_CALL
+            raise _refusal(
+                web.HTTPForbidden,
+                f"this agent serves only direct loopback callers; to open it up, {_WAYS_TO_OPEN}",
+            )
+        try:
+            pending = self._authenticator(request)
+            if not inspect.isawaitable(pending):
+                raise UsageError("the function given as `auth` must be `async def`")
+            caller = await pending
+            if isinstance(caller, Caller):
+                return Call(caller, caller.key)
+            if caller is not None:
+                raise UsageError("the function given as `auth` must return a Caller or None")
+        except web.HTTPException:
+            raise
+        except Exception as error:
+            raise self._refusal_for(error) from None
+        has_credentials = hdrs.AUTHORIZATION in request.headers
+        if self._excuses_loopback and not has_credentials and is_direct_loopback(request):
             return _ANONYMOUS_CALL
-        raise refusal(
-            web.HTTPForbidden,
-            f"this agent serves only direct loopback callers; to open it up, {_WAYS_TO_OPEN}",
+        needed = "a bearer token" if self.validator else "credentials"
+        raise _challenge(web.HTTPUnauthorized, f"this agent needs {needed}")
+
+    def _refusal_for(self, error: Exception) -> web.HTTPException:
+        reason = str(error)
+        if isinstance(error, ScopeError):
+            scope = " ".join(self.validator.required_scopes) if self.validator else ""
+            details = {"error": "insufficient_scope", "error_description": reason, "scope": scope}
+            return _challenge(web.HTTPForbidden, reason, **details)
+        if isinstance(error, TokenError):
+            details = {"error": "invalid_token", "error_description": reason}
+            return _challenge(web.HTTPUnauthorized, reason, **details)
+        is_outage = isinstance(error, TransportError)
+        logger.error("A caller could not be checked: %s", error, exc_info=not is_outage and error)
+        return _refusal(
+            web.HTTPServiceUnavailable, "credentials cannot be checked just now", Retry_After="5"
         )
 
     async def admit_embedded(self, request: web.Request | None, caller: Caller | None) -> Call:
         """For a route of the user's own, which may have found out the caller itself."""
         if caller is not None:
+            if not isinstance(caller, Caller) or (self._authenticator and caller.is_anonymous):
+                raise UsageError("`caller` must be a Caller, with a subject if there is `auth`")
             return Call(caller, caller.key)
         if request is not None:
             return await self.admit(request)

@@ -20,7 +20,7 @@ from ..protocol.card import CARD_PATHS, AgentCard, AgentSkill
 from ..protocol.errors import UsageError
 from ..stores import store_for
 from . import embedded
-from .card import CardRoute, base_of, build_card
+from .card import CardRoute, base_of, build_card, with_security
 from .embedded import Body, Payload
 from .gate import Gate
 from .heartbeat import Heartbeat
@@ -39,6 +39,7 @@ class Options(TypedDict, total=False):
     store: str | None
     namespace: str | None
     auth: Authenticator | Public | None
+    token_url: str | None
     heartbeat_interval: float | None
     rpc_path: str
     card_path: str | None
@@ -54,27 +55,31 @@ class A2AServer:
                 f"there is no option `{unknown[0]}`; use {', '.join(Options.__annotations__)}"
             )
         check_handler(handler)
-        self.card = build_card(
+        card = build_card(
             handler,
             options.get("card"),
             options.get("name"),
             options.get("description"),
             options.get("skills"),
         )
-        self.namespace = options.get("namespace") or self.card.name
+        self.namespace = options.get("namespace") or card.name
         self._handler = handler
         self._store = store_for(options.get("store"), self.namespace)
         self._rpc_path = _path(options.get("rpc_path", "/a2a")) or "/"
         self._card_paths = {*CARD_PATHS, _path(options.get("card_path") or CARD_PATHS[0])}
         url = options.get("url")
         self._base_url = base_of(url, self._rpc_path) if url else None
-        urls = [interface.url for interface in self.card.supported_interfaces]
+        urls = [interface.url for interface in card.supported_interfaces]
+        gate = Gate(options.get("auth"), [url, *urls] if url else urls)
+        if options.get("token_url") and isinstance(options.get("auth"), Public | None):
+            raise UsageError("`token_url` says where to get tokens; `auth` is what checks them")
+        self.card = with_security(card, gate.validator, options.get("token_url"))
         limits = options.get("limits") or Limits()
         if not isinstance(limits, Limits):
             raise UsageError("`limits` must be a Limits, such as `Limits(max_body_bytes=2**20)`")
         self._service = Service(
             self.card,
-            Gate(options.get("auth"), [url, *urls] if url else urls),
+            gate,
             limits,
             _interval(options.get("heartbeat_interval", 15)),
         )
@@ -139,6 +144,7 @@ class A2AServer:
             raise UsageError(f"the agent {self.card.name!r} is running already")
         engine = Engine(self._handler, self._store, service.limits, service.gate.is_open)
         await engine.start()
+        service.gate.open()
         service.running_engine, service.heartbeat = engine, heartbeat
 
     async def _stop(self) -> None:
@@ -146,6 +152,7 @@ class A2AServer:
             await self._service.check_running().stop()
         finally:
             self._service.running_engine = None
+            await self._service.gate.close()
 
 
 class _Host:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import AsyncIterator
 
-from a2a_aio import Context, create_app
+from a2a_aio import Context, JWTValidator, create_app
 
 from . import script
 from .hosting import serve_aiohttp
@@ -17,4 +18,6 @@ async def probe(ctx: Context) -> str | AsyncIterator[str]:
 
 
 if __name__ == "__main__":
-    serve_aiohttp(create_app(probe, name="Probe"))
+    key = os.environ.get("PROBE_PUBLIC_KEY")
+    auth = JWTValidator(public_key=key, audience="probe", required_scopes="send") if key else None
+    serve_aiohttp(create_app(probe, name="Probe", auth=auth))

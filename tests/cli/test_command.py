@@ -1,7 +1,8 @@
 import asyncio
-import os
+import json
 import re
 import shlex
+import shutil
 import socket
 import sys
 from asyncio.subprocess import PIPE
@@ -32,12 +33,11 @@ app = create_app(handler, name="Mine", store="memory://")
 async def start(tmp_path):
     (tmp_path / "mine.py").write_text(MINE)
     (tmp_path / "broken.py").write_text("\n1 / 0\n")
-    env = {name: value for name, value in os.environ.items() if not name.startswith("A2A_")}
     processes = []
 
     async def start(*args):
         process = await asyncio.create_subprocess_exec(
-            COMMAND, *args, cwd=tmp_path, env=env, stdin=PIPE, stdout=PIPE, stderr=PIPE
+            COMMAND, *args, cwd=tmp_path, stdin=PIPE, stdout=PIPE, stderr=PIPE
         )
         processes.append(process)
         return process
@@ -157,3 +157,56 @@ async def test_remote_text_cannot_drive_the_terminal(serve, run):
     assert (code, out) == (1, "a\t\\x1b[2J\\x9b\\x07\\x08\n")
     assert "failed: no gas" in err
     assert err.replace("\n", "").isprintable()
+
+
+async def test_keys_tokens_and_a_closed_agent(listen, run, tmp_path):
+    assert (await run("keys", "--algorithm", "EdDSA"))[0] == 0
+    private = (tmp_path / "a2a-private.pem").read_text()
+    assert (tmp_path / "a2a-private.pem").stat().st_mode & 0o777 == 0o600
+    code, _, error = await run("keys")
+    assert (code, "never replaced" in error) == (1, True)
+    assert (tmp_path / "a2a-private.pem").read_text() == private
+
+    checks = ("--public-key", "a2a-public.pem", "--audience", "chef", "--scopes", "cook")
+    _, url = await listen("mine:handler", *checks)
+    _, token, _ = await run("token", "--subject", "ann", "--audience", "chef", "--scopes", "cook")
+    assert await run("send", url, "hi", "--token", token) == (0, "HI\n", "")
+    code, _, error = await run("send", url, "hi")
+    assert (code, "401" in error, error.count("\n")) == (1, True, 1)
+
+    code, shown, verdict = await run("token", "--inspect", "-", *checks, stdin=token.encode())
+    assert (code, json.loads(shown)["claims"]["sub"], verdict) == (
+        0,
+        "ann",
+        "The token is valid.\n",
+    )
+    assert "not checked" in (await run("token", "--inspect", token))[2]
+    code, _, error = await run("token", "--inspect", token, *checks[:3], "waiter")
+    assert (code, "another audience" in error) == (1, True)
+
+
+async def test_auth_from_the_environment(listen, run, monkeypatch):
+    monkeypatch.setenv("A2A_JWT_SECRET", "0123456789abcdef" * 2)
+    monkeypatch.setenv("A2A_AUDIENCE", "chef")
+    _, url = await listen("mine:handler")
+    assert (await run("send", url, "hi"))[0] == 1
+    monkeypatch.setenv("A2A_TOKEN", (await run("token", "--subject", "ann"))[1])
+    assert await run("send", url, "hi") == (0, "HI\n", "")
+    assert "cannot go with" in (await run("serve", "--public"))[2]
+
+
+async def test_an_auth_flag_is_never_ignored(run):
+    assert "needs a key" in (await run("serve", "--audience", "chef"))[2]
+    assert "options in code" in (await run("serve", "mine:app", "--jwks-file", "keys.json"))[2]
+
+
+async def test_the_closed_deployment_example(listen, run, monkeypatch, unused_tcp_port, tmp_path):
+    shutil.copy(Path(__file__).parents[2] / "examples/closed_deployment.py", tmp_path)
+    monkeypatch.setenv("BASE_URL", f"http://127.0.0.1:{unused_tcp_port}")
+    await run("keys")
+    _, url = await listen("closed_deployment:app", "--port", str(unused_tcp_port))
+    mint = "token --subject me --audience waiter --issuer home --scopes order"
+    monkeypatch.setenv("A2A_TOKEN", (await run(*mint.split()))[1])
+    answer = "The chef made soup for waiter, who brings it to me.\n"
+    assert await run("send", f"{url}/waiter", "soup") == (0, answer, "")
+    assert "another audience" in (await run("send", f"{url}/chef", "soup"))[2]

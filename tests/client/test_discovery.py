@@ -142,13 +142,10 @@ async def test_a_card_that_is_down_is_asked_for_again_once_for_all(peer, client)
 
 
 @pytest.mark.parametrize("secret", [{"auth_token": "s3cret"}, {"headers": {"X-Key": "s3cret"}}])
-@pytest.mark.parametrize("by", ["card", "redirect"])
-async def test_credentials_go_only_to_trusted_origins(new_peer, secret, by):
+async def test_credentials_go_only_to_trusted_origins(new_peer, secret):
     peer, other = await new_peer(), await new_peer()
     other.on("message/send", message("hi"))
-    if by == "card":
-        peer.pages[CARD] = card(other.url + "/rpc")
-    peer.on("message/send", redirect(307, other.url + "/rpc"))
+    peer.pages[CARD] = card(other.url + "/rpc")
     async with A2AClient(peer.url, **secret) as client:
         with pytest.raises(UsageError, match="trusted_origins") as caught:
             await client.send("hello")
@@ -157,6 +154,19 @@ async def test_credentials_go_only_to_trusted_origins(new_peer, secret, by):
     async with A2AClient(peer.url, trusted_origins=[other.url], **secret) as client:
         await client.send("hello")
     assert "s3cret" in str(other.posts[0].headers)
+
+
+@pytest.mark.parametrize("secret", [{"auth_token": "s3cret"}, {"headers": {"X-Key": "s3cret"}}])
+async def test_credentials_follow_no_redirect_even_to_a_trusted_origin(new_peer, secret):
+    peer, other = await new_peer(), await new_peer()
+    other.on("message/send", message("hi"))
+    peer.on("message/send", redirect(307, other.url + "/rpc"))
+    async with A2AClient(peer.url, trusted_origins=[other.url], **secret) as client:
+        with pytest.raises(UsageError, match="never follow a redirect"):
+            await client.send("hello")
+    assert not other.requests
+    async with A2AClient(peer.url) as client:
+        assert (await client.send("hello")).text == "hi"
 
 
 async def test_a_given_sessions_headers_count_as_credentials(new_peer):

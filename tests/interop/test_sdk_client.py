@@ -2,7 +2,14 @@
 
 import httpx
 import pytest
-from a2a.client import A2ACardResolver, ClientConfig, ClientFactory
+from a2a.client import (
+    A2ACardResolver,
+    A2AClientError,
+    AuthInterceptor,
+    ClientConfig,
+    ClientFactory,
+    CredentialService,
+)
 from a2a.helpers import (
     get_artifact_text,
     get_message_text,
@@ -21,6 +28,9 @@ from a2a.types import (
     TaskState,
 )
 from a2a.utils.errors import TaskNotCancelableError, TaskNotFoundError
+
+from a2a_aio import JWTValidator
+from tests.auth.tokens import SECRET, token
 
 
 @pytest.fixture
@@ -117,3 +127,24 @@ async def test_errors(connect):
         await client.get_task(GetTaskRequest(id="absent"))
     with pytest.raises(TaskNotFoundError):
         await say(client, "four", task_id="absent")
+
+
+async def test_the_sdk_reads_our_schemes_and_gets_in_with_a_token(serve, version):
+    async def who(ctx):
+        return ctx.caller.subject
+
+    class Tokens(CredentialService):
+        async def get_credentials(self, security_scheme_name, context):
+            return token("HS256") if security_scheme_name == "bearer" else None
+
+    auth = JWTValidator(secret=SECRET, audience="chef", required_scopes=["a2a.invoke"])
+    url = await serve(who, auth=auth, token_url="https://issuer.example/token")
+    async with httpx.AsyncClient(trust_env=False) as http:
+        card = await A2ACardResolver(http, url).get_agent_card()
+        card.supported_interfaces.sort(key=lambda item: item.protocol_version != version)
+        del card.supported_interfaces[1:]
+        factory = ClientFactory(ClientConfig(httpx_client=http, streaming=False))
+        with pytest.raises(A2AClientError, match="401"):
+            await say(factory.create(card), "hi")
+        [reply] = await say(factory.create(card, interceptors=[AuthInterceptor(Tokens())]), "hi")
+    assert get_artifact_text(reply.task.artifacts[0]) == "ann"

@@ -1,0 +1,13 @@
+"""Why a token was not accepted. No message here ever holds a token or a secret."""
+
+from __future__ import annotations
+
+from ..protocol.errors import A2AError
+
+
+class TokenError(A2AError):
+    """A token is invalid, or none could be had. A server answers 401."""
+
+
+class ScopeError(TokenError):
+    """A valid token lacks a required scope. A server answers 403."""

@@ -1,0 +1,122 @@
+"""Verifies JSON Web Tokens in this process, with no call to anyone for each request."""
+
+from __future__ import annotations
+
+import os
+from collections import OrderedDict
+from collections.abc import Iterable
+from time import monotonic, time
+from types import MappingProxyType
+from typing import Any
+
+import jwt
+
+from ..protocol.caller import Caller
+from ..protocol.errors import UsageError
+from . import keys
+from .bearer import TokenValidator, caller_from, first_claim
+from .errors import TokenError
+from .fetching import secure_url
+from .keysets import FollowedKeySet, KeySet
+
+CACHED_TOKENS = 10_000
+
+# PyJWT lets the others escape on input that is merely odd.
+_BAD_TOKEN = (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError)
+_REASONS: dict[type[Exception], str] = {
+    jwt.ExpiredSignatureError: "the token has expired",
+    jwt.ImmatureSignatureError: "the token is not valid yet",
+    jwt.InvalidAudienceError: "the token is for another audience",
+    jwt.InvalidIssuerError: "the token is from another issuer",
+    jwt.exceptions.InvalidSubjectError: "the token's subject is not a string",
+}
+
+
+def _refusal(error: Exception) -> TokenError:
+    if isinstance(error, jwt.MissingRequiredClaimError):
+        return TokenError(f"the token has no `{error.claim}` claim")
+    return TokenError(_REASONS.get(type(error), "the token is not a well-formed JWT"))
+
+
+def _names(value: str | Iterable[str] | None, option: str) -> list[str]:
+    names = [value] if isinstance(value, str) else list(value or ())
+    if not (names and all(name and isinstance(name, str) for name in names)):
+        raise UsageError(f"`{option}` must be a name, or a list of names")
+    return names
+
+
+class JWTValidator(TokenValidator):
+    """Takes exactly one of `secret`, `public_key`, `jwks_file` and `jwks_url`.
+
+    The key decides the algorithm. A token must be for `audience`, and have `exp` and `sub`.
+    """
+
+    bearer_format = "JWT"
+
+    def __init__(
+        self,
+        *,
+        audience: str | Iterable[str],
+        secret: str | bytes | None = None,
+        public_key: keys.Pem | None = None,
+        jwks_file: str | os.PathLike[str] | None = None,
+        jwks_url: str | None = None,
+        issuer: str | Iterable[str] | None = None,
+        required_scopes: Iterable[str] | None = None,
+        leeway: float = 5,
+    ) -> None:
+        super().__init__(required_scopes)
+        if (secret, public_key, jwks_file, jwks_url).count(None) != 3:
+            raise UsageError("give exactly one of `secret`, `public_key`, `jwks_file`, `jwks_url`")
+        if not 0 <= leeway <= 300:
+            raise UsageError("`leeway` must be from 0 to 300 seconds")
+        self._checks: dict[str, Any] = {
+            "audience": _names(audience, "audience"),
+            "issuer": None if issuer is None else _names(issuer, "issuer"),
+            "leeway": leeway,
+            "options": {"require": ["exp", "sub"]},
+        }
+        if secret is not None:
+            self._keys = KeySet([keys.secret_key(secret)])
+        elif public_key is not None:
+            self._keys = KeySet([keys.public_key(public_key)])
+        elif jwks_url is not None:
+            self._keys = FollowedKeySet(secure_url(jwks_url, "jwks_url"))
+        else:
+            self._keys = FollowedKeySet(jwks_file or "")
+        # For each token: its caller, its expiry, and the keys that were trusted at the time.
+        self._verified: OrderedDict[str, tuple[Caller, int, list[keys.Key]]] = OrderedDict()
+
+    async def validate(self, token: str) -> Caller:
+        if known := self._verified.get(token):
+            caller, expires, trusted = known
+            key_set = self._keys
+            if time() < expires and trusted is key_set.keys and monotonic() < key_set.fresh_until:
+                return caller
+            del self._verified[token]
+        claims = await self._verify(token)
+        tenant = first_claim(claims, "tenant_id", "tenant", "tid", "organization_id", "org_id")
+        caller = caller_from(MappingProxyType(claims), claims["sub"], claims.get("iss"), tenant)
+        self._verified[token] = self._check_scopes(caller), int(claims["exp"]), self._keys.keys
+        if len(self._verified) > CACHED_TOKENS:
+            self._verified.popitem(last=False)
+        return caller
+
+    async def _verify(self, token: str) -> dict[str, Any]:
+        try:
+            header = jwt.get_unverified_header(token)
+        except _BAD_TOKEN as error:
+            raise _refusal(error) from None
+        for key in await self._keys.matching(header.get("kid")):
+            if header.get("alg") not in key.algorithms:
+                continue
+            try:
+                return jwt.decode(token, key.material, list(key.algorithms), **self._checks)
+            except jwt.InvalidSignatureError:
+                continue
+            except _BAD_TOKEN as error:
+                raise _refusal(error) from None
+        raise TokenError("the token is not signed by a trusted key, with that key's algorithm")
+
+    async def close(self) -> None:
+        await self._keys.close()

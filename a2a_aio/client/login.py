@@ -1,0 +1,69 @@
+"""Which bearer token a request carries, and whether it is worth sending."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Awaitable, Callable
+
+from yarl import URL
+
+from ..auth import ClientCredentials, TokenError, TokenValidator
+from ..auth.bearer import bearer_token
+from ..auth.credentials import expiry_of
+from ..protocol.card import AgentCard
+from ..protocol.errors import UsageError
+
+
+class Login:
+    def __init__(
+        self,
+        credentials: ClientCredentials | None,
+        validator: TokenValidator | None,
+        trusts: Callable[[URL], bool],
+    ) -> None:
+        self.credentials = credentials
+        self.get_card: Callable[[], Awaitable[AgentCard]] | None = None
+        self._validator = validator
+        self._trusts = trusts
+        self._from_card: tuple[URL, tuple[str, ...]] | None = None
+
+    async def check(self, authorization: str) -> None:
+        token = bearer_token(authorization)
+        if token is None:
+            return
+        if self._validator:
+            await self._validator.validate(token)
+        if expiry_of(token) <= time.time():
+            raise TokenError("the token has expired")
+
+    async def authorization(self, refused: str = "") -> str:
+        """From the client credentials. `refused` is the header that has just got a 401."""
+        assert self.credentials is not None and self.get_card is not None
+        if not (self.credentials.token_url or self._from_card):
+            self._from_card = self._flow_in(await self.get_card())
+        url, scopes = self._from_card or (None, ())
+        return f"Bearer {await self.credentials.token(url, scopes, refused=bearer_token(refused))}"
+
+    def _flow_in(self, card: AgentCard) -> tuple[URL, tuple[str, ...]]:
+        problem = "the agent's card names no token URL, so give the credentials a `token_url`"
+        for name, scheme in card.security_schemes.items():
+            oauth2 = scheme.oauth2_security_scheme
+            flow = oauth2 and oauth2.flows.client_credentials
+            if not (flow and flow.token_url):
+                continue
+            try:
+                url = URL(flow.token_url).with_user(None)
+                if self._trusts(url):
+                    needs = (need.schemes.get(name) for need in card.security_requirements)
+                    return url, next((tuple(scopes.items) for scopes in needs if scopes), ())
+                problem = (
+                    f"the agent's card would send the client's secret to {url.origin()}; give the "
+                    "credentials a `token_url`, or add that origin to trusted_origins"
+                )
+            except ValueError:
+                continue
+        raise UsageError(problem)
+
+    async def close(self) -> None:
+        if self._validator:
+            await self._validator.close()
