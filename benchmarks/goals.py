@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from .callers import ClientCalls, Delegations
 from .servers import OURS, Server, ours_with_a_token
 from .workloads import Fanout, Get, Idle, Send, Streams, Workload
 
@@ -58,5 +59,11 @@ GOALS: dict[str, Race | Comparison] = {
         subject=Case(ours_with_a_token(), SEND),
         baseline=Case(OURS, SEND),
         at_most=1.15,
+    ),
+    "delegation": Comparison(
+        "the caller's cost of a delegation against a bare send",
+        subject=Case(OURS, Delegations(5_000)),
+        baseline=Case(OURS, ClientCalls(5_000)),
+        at_most=1.2,
     ),
 }

@@ -18,7 +18,15 @@ from ..protocol.errors import (
 )
 from ..protocol.lifecycle import CLOSING, UNSUCCESSFUL
 from ..protocol.model import Event, Task, TaskArtifactUpdateEvent, TaskStatusUpdateEvent
-from ..protocol.operations import GET, SEND, STREAM, SUBSCRIBE, SendMessageRequest, TaskRequest
+from ..protocol.operations import (
+    CANCEL,
+    GET,
+    SEND,
+    STREAM,
+    SUBSCRIBE,
+    SendMessageRequest,
+    TaskRequest,
+)
 from .http import Deadline, Headers
 from .jsonrpc import Events
 from .pauses import Pauses
@@ -28,6 +36,7 @@ from .turn import StaleSnapshotError, StreamEvent, Turn
 # The waits before each try at a cut stream. Together they outlast a server's restart.
 RECONNECT_SECONDS = (0, 0.05, 0.2, 0.5, 1, 1, 2, 2, 2, 2, 2, 2)
 
+_CANCEL_SECONDS = 2
 _SUCCESSFUL = CLOSING - UNSUCCESSFUL
 
 
@@ -107,6 +116,14 @@ class Follower:
                     source.close()
         if turn.fold and turn.fold.status.state in UNSUCCESSFUL:
             raise RemoteTaskError(turn.fold.snapshot())
+
+    async def cancel(self) -> None:
+        """A best effort, and a brief one: the agent may be the reason for giving up."""
+        turn = self.turn
+        if turn.task_id and turn.fold:
+            with suppress(A2AError):
+                cancel = self._remote.call(CANCEL, TaskRequest(turn.task_id), self._headers)
+                await Deadline(_CANCEL_SECONDS).bound(cancel)
 
     def _is_done_reading(self) -> bool:
         return self.turn.is_over or self._closing is not None

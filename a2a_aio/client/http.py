@@ -15,7 +15,13 @@ from yarl import URL
 
 from ..auth import ClientCredentials, TokenValidator
 from ..auth.bearer import bearer_token
-from ..protocol.errors import DeadlineError, InvalidAgentResponseError, TransportError, UsageError
+from ..protocol.errors import (
+    A2AError,
+    DeadlineError,
+    InvalidAgentResponseError,
+    TransportError,
+    UsageError,
+)
 from .login import Login
 
 T = TypeVar("T")
@@ -206,6 +212,8 @@ class Http:
                     raise_for_status=False,
                     timeout=_NO_TOTAL_TIMEOUT,
                 )
+            except A2AError:
+                raise
             except (*_NETWORK_ERRORS, ValueError) as error:
                 raise TransportError(f"no answer from {shown(url)}: {_cause(error)}") from _safe(
                     error

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Self
 from weakref import WeakSet
 
@@ -62,6 +64,17 @@ class Stream:
         for reader in list(self._readers):
             await reader.aclose()
         self._stepped = None
+
+    @asynccontextmanager
+    async def cancel_if_abandoned(self) -> AsyncIterator[Self]:
+        """Cancels the remote task if the block ends, in any way, while the task still runs."""
+        try:
+            yield self
+        finally:
+            await self.aclose()
+            if not self._follower.turn.is_over:
+                # Shielded, since the caller may be cancelled again while it cleans up.
+                await asyncio.shield(self._follower.cancel())
 
     async def __aenter__(self) -> Self:
         return self

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from ..protocol.caller import ANONYMOUS, Caller
 from ..protocol.errors import InvalidParamsError, UsageError
-from ..protocol.model import Message, Metadata, Part
+from ..protocol.hints import LIGHTWEIGHT
+from ..protocol.model import DEGRADATION_REASON, Message, Metadata, Part
 from ..protocol.reading import read
 from ..protocol.wire import encode
 from . import stored
@@ -34,12 +35,13 @@ class Call(msgspec.Struct, frozen=True, gc=False):
 class Context:
     """One turn of one task, as its handler sees it."""
 
-    __slots__ = ("_call", "_request_metadata", "_run", "message")
+    __slots__ = ("_call", "_loaded", "_request_metadata", "_run", "message")
 
     def __init__(self, run: Run, call: Call, message: Message, metadata: Metadata | None) -> None:
         self._run = run
         self._call = call
         self._request_metadata = metadata
+        self._loaded: dict[str, Any] | None = None
         self.message = message
 
     @property
@@ -100,6 +102,27 @@ class Context:
             self._run.state = {}
         return self._run.state
 
+    @property
+    def lightweight_context(self) -> bool:
+        """Whether the caller wants a quick answer, with no context loaded for it."""
+        said = (self.message.metadata or {}) | (self._request_metadata or {})
+        return said.get(LIGHTWEIGHT, said.get("lightweight_context")) is True
+
+    @property
+    def loaded(self) -> dict[str, Any]:
+        """What each context loader returned, by name. Empty for a lightweight call."""
+        if self._loaded is None:
+            self._loaded = {}
+        return self._loaded
+
+    def degrade(self, reason: str) -> None:
+        """Says that this turn's answer is less than it should be, and why: `rate_limited`."""
+        if not (isinstance(reason, str) and reason.isprintable() and reason):
+            raise UsageError("a reason must be a line of text, such as `rate_limited`")
+        fold = self._run.feed.fold
+        if not self._run.is_closing:
+            fold.metadata = (fold.metadata or {}) | {DEGRADATION_REASON: reason}
+
     def progress(self, text: str | Message) -> None:
         """Tells those who follow the task how it is going. Never waits; any thread may call it."""
         self._run.progress(text if isinstance(text, Message) else Message.agent(text))
@@ -125,7 +148,7 @@ class Context:
 Handler = Callable[[Context], Awaitable[Any] | AsyncIterable[Any]]
 
 
-def check_handler(handler: Any) -> None:
+def check_handler(handler: Any, role: str = "handler") -> None:
     """Refuses at start what would otherwise block the loop or fail on the first request."""
     target = handler
     while isinstance(target, partial):
@@ -134,10 +157,10 @@ def check_handler(handler: Any) -> None:
     candidates = (target, inspect.unwrap(target), type(target).__call__)
     if not any(inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f) for f in candidates):
         raise UsageError(
-            f"the handler {name} must be an `async def` function: a plain `def` would block "
+            f"the {role} {name} must be an `async def` function: a plain `def` would block "
             "every other task. Call blocking code with `await asyncio.to_thread(...)`."
         )
     try:
         inspect.signature(handler, follow_wrapped=False).bind(None)
     except TypeError as error:
-        raise UsageError(f"the handler {name} must take one argument, its Context") from error
+        raise UsageError(f"the {role} {name} must take one argument, its Context") from error

@@ -11,6 +11,7 @@ from time import monotonic
 
 from msgspec.structs import replace
 
+from ..protocol import hints
 from ..protocol.errors import (
     InternalError,
     InvalidParamsError,
@@ -261,6 +262,9 @@ class Engine:
         """Gives a message to its task. If it begins a run, the handler starts at the next await."""
         message = request.message
         self._check(message, call)
+        if request.metadata:
+            hints.number(request.metadata, hints.TIMEOUT)
+            hints.number(request.metadata, hints.DEPTH)
         if not message.task_id:
             run = self._new_run(message, call)
             self._start(run, request, call)
@@ -345,7 +349,8 @@ class Engine:
         self._start(run, request, call)
 
     def _start(self, run: Run, request: SendMessageRequest, call: Call) -> None:
-        run.start(self._handler, Context(run, call, run.feed.fold.history[-1], request.metadata))
+        context = Context(run, call, run.feed.fold.history[-1], request.metadata)
+        run.start(self._handler, context, request.metadata)
 
     async def _join_elsewhere(self, record: Record, task: Task, message: Message) -> Feed | None:
         """None if the turn closed before its process took the message."""

@@ -13,10 +13,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..protocol.errors import A2AError, InvalidParamsError, StoreError, UsageError
+from ..protocol.hints import DEPTH, TIMED_OUT, TIMEOUT, delegation_depth
 from ..protocol.lifecycle import TaskState
 from ..protocol.model import (
     Artifact,
     Message,
+    Metadata,
     Part,
     Task,
     TaskArtifactUpdateEvent,
@@ -56,6 +58,7 @@ class Runs:
 class Run(Journal):
     __slots__ = (
         "_coroutine",
+        "_deadline",
         "_history_bytes",
         "_inbox",
         "_mail_arrived",
@@ -77,6 +80,7 @@ class Run(Journal):
         # The answer, if it is a direct reply and not a task.
         self.reply: Message | None = None
         self._coroutine: asyncio.Task[None] | None = None
+        self._deadline: asyncio.TimerHandle | None = None
         self._text_id = ""
         self._output_bytes = len(encode(task.artifacts)) if task.artifacts else 0
         self._history_bytes = 0
@@ -84,14 +88,23 @@ class Run(Journal):
         self._mail_arrived: asyncio.Event | None = None
         runs.by_id[task.id] = self
 
-    def start(self, handler: Callable[[Any], Any], context: Any) -> None:
+    def start(self, handler: Callable[[Any], Any], context: Any, hints: Metadata | None) -> None:
         if not self.is_closing:
-            self._coroutine = asyncio.create_task(self._drive(handler, context))
+            depth = int(hints.get(DEPTH) or 0) if hints else 0
+            self._coroutine = asyncio.create_task(self._drive(handler, context, depth))
+            if hints and (seconds := hints.get(TIMEOUT)) is not None:
+                self._deadline = self.runs.loop.call_later(seconds, self._time_out, seconds)
             if not self.is_stored:
                 # It may end soon enough to need a single commit.
                 self.runs.write_behind.add(self, is_due=False)
 
-    async def _drive(self, handler: Callable[[Any], Any], context: Any) -> None:
+    def _time_out(self, seconds: float) -> None:
+        reason = f"The caller's timeout of {seconds:g} s passed."
+        self.close(TaskState.CANCELED, Message.agent(reason, metadata={TIMED_OUT: True}))
+
+    async def _drive(self, handler: Callable[[Any], Any], context: Any, depth: int) -> None:
+        if depth != delegation_depth.get():
+            delegation_depth.set(depth)
         try:
             try:
                 result = handler(context)
@@ -230,6 +243,8 @@ class Run(Journal):
         if message:
             is_direct = may_reply and not (self.is_shown or self._output_bytes)
             message = self._own(message, None if is_direct else fold.id)
+            if is_direct and fold.metadata:
+                message = replace(message, metadata=(message.metadata or {}) | fold.metadata)
             self.reply = message if is_direct else None
         if state.is_paused:
             self._keep_state()
@@ -272,6 +287,8 @@ class Run(Journal):
     def _ended(self, end: Task | A2AError) -> None:
         del self.runs.by_id[self.feed.fold.id]
         self._stop_handler()
+        if self._deadline:
+            self._deadline.cancel()
         if isinstance(end, StoreError):
             self.runs.last_loss = monotonic()
 

@@ -15,6 +15,7 @@ from ..auth.access import Authenticator, Public
 from ..engine.context import Handler, check_handler
 from ..engine.engine import Engine
 from ..engine.limits import Limits
+from ..engine.loaders import Loader, with_loaders
 from ..protocol.caller import Caller
 from ..protocol.card import CARD_PATHS, AgentCard, AgentSkill
 from ..protocol.errors import UsageError
@@ -44,6 +45,7 @@ class Options(TypedDict, total=False):
     rpc_path: str
     card_path: str | None
     limits: Limits | None
+    context_loaders: Mapping[str, Loader] | None
 
 
 class A2AServer:
@@ -63,7 +65,8 @@ class A2AServer:
             options.get("skills"),
         )
         self.namespace = options.get("namespace") or card.name
-        self._handler = handler
+        loaders = options.get("context_loaders")
+        self._handler = with_loaders(handler, loaders) if loaders else handler
         self._store = store_for(options.get("store"), self.namespace)
         self._rpc_path = _path(options.get("rpc_path", "/a2a")) or "/"
         self._card_paths = {*CARD_PATHS, _path(options.get("card_path") or CARD_PATHS[0])}
@@ -115,6 +118,10 @@ class A2AServer:
         if host:
             await host.stop()
 
+    async def authenticate(self, request: web.Request) -> Caller:
+        """Puts a route of your own behind this agent's auth. Raises aiohttp's HTTP error."""
+        return (await self._service.gate.admit(request)).caller
+
     def wants_stream(self, body: Body, *, request: web.Request | None = None) -> bool:
         """Whether a request is one for `stream_rpc_events`, rather than for `handle_rpc`."""
         return embedded.wants_stream(self._service, body, request)
@@ -159,19 +166,19 @@ class _Host:
     """The agents of one app. They share a heartbeat, and one grace period at shutdown."""
 
     def __init__(self) -> None:
-        self._servers: dict[str, A2AServer] = {}
+        self.servers: dict[str, A2AServer] = {}
         self._endpoints: set[str | None] = set()
         self._stack = AsyncExitStack()
 
     def add(self, server: A2AServer, endpoint: str | None) -> None:
-        if server.namespace in self._servers:
+        if server.namespace in self.servers:
             raise UsageError(
                 f"two agents of this app use the namespace {server.namespace!r}, and would share "
                 "their tasks; give each its own `name` or `namespace`"
             )
         if endpoint and endpoint in self._endpoints:
             raise UsageError(f"two agents of this app answer at {endpoint}; give each a `prefix`")
-        self._servers[server.namespace] = server
+        self.servers[server.namespace] = server
         self._endpoints.add(endpoint)
 
     async def start(self) -> None:
@@ -179,7 +186,7 @@ class _Host:
             heartbeat = Heartbeat()
             heartbeat.start()
             stack.push_async_callback(heartbeat.stop)
-            for server in self._servers.values():
+            for server in self.servers.values():
                 await server._start(heartbeat)
                 stack.push_async_callback(server._stop)
             self._stack = stack.pop_all()
@@ -193,11 +200,16 @@ class _Host:
         await self.stop()
 
     async def drain(self, app: web.Application) -> None:
-        engines = (server._service.running_engine for server in self._servers.values())
+        engines = (server._service.running_engine for server in self.servers.values())
         await asyncio.gather(*(engine.drain() for engine in engines if engine))
 
 
 _HOST_KEY = web.AppKey("a2a_aio.host", _Host)
+
+
+def agents_of(app: web.Application) -> list[A2AServer]:
+    """The agents that have been set up in an app."""
+    return list(app[_HOST_KEY].servers.values()) if _HOST_KEY in app else []
 
 
 def create_app(handler: Handler, **options: Unpack[Options]) -> web.Application:

@@ -34,6 +34,9 @@ class Executor(AgentExecutor):
             await updater.failed(saying("no gas"))
         elif text == "wait":
             await asyncio.Event().wait()
+        elif text == "half":
+            await updater.add_artifact([new_text_part("Half")])
+            await asyncio.Event().wait()
         elif text == "ask":
             await updater.add_artifact([new_text_part("Noted.")])
             await updater.requires_input(saying("For how many?"))

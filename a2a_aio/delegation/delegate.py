@@ -1,0 +1,104 @@
+"""One delegation to one agent. Whatever the agent or the network does, a result comes back."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+from collections.abc import Callable
+from time import monotonic
+from typing import Any, TypedDict
+
+from ..client import A2AClient
+from ..protocol.errors import A2AError, DeadlineError, RemoteTaskError
+from ..protocol.hints import DEPTH, LIGHTWEIGHT, TIMEOUT, delegation_depth
+from ..protocol.model import Metadata
+from .result import DelegationResult, answered, unfinished
+
+logger = logging.getLogger("a2a_aio.delegation")
+
+DEFAULT_TIMEOUT_SECONDS = 120.0
+# Work this long gets a stream, which heals if it is cut, unless the team says otherwise.
+STREAM_FROM_SECONDS = 180.0
+MAX_DEPTH = 8
+# Our server answers a send when its timeout passes, with the task's id and its output so far.
+_ANSWER_SECONDS = 0.4
+
+Progress = Callable[[str], Any]
+
+
+class DelegationOptions(TypedDict, total=False):
+    task_id: str | None
+    context_id: str | None
+    lightweight_context: bool
+    on_progress: Progress | None
+    metadata: Metadata | None
+    timeout: float | None
+
+
+class Delegate:
+    def __init__(
+        self, name: str, client: A2AClient, timeout: float, stream: bool | None, max_depth: int
+    ) -> None:
+        self.name = name
+        self.client = client
+        self._timeout = timeout
+        self._stream = stream
+        self._max_depth = max_depth
+
+    async def __call__(
+        self,
+        content: Any,
+        *,
+        task_id: str | None = None,
+        context_id: str | None = None,
+        lightweight_context: bool = False,
+        on_progress: Progress | None = None,
+        metadata: Metadata | None = None,
+        timeout: float | None = None,
+    ) -> DelegationResult:
+        depth = delegation_depth.get() + 1
+        if depth > self._max_depth:
+            problem = (
+                f"delegating to {self.name!r} would pass the depth limit of {self._max_depth}; "
+                "the agents may be delegating in a circle"
+            )
+            return DelegationResult("error", self.name, 0.0, error=problem)
+        seconds = self._timeout if timeout is None else timeout
+        hints = {**(metadata or {}), TIMEOUT: seconds, DEPTH: depth}
+        if lightweight_context:
+            hints[LIGHTWEIGHT] = True
+        began, stream = monotonic(), None
+        try:
+            if seconds >= STREAM_FROM_SECONDS if self._stream is None else self._stream:
+                stream = self.client.stream(
+                    content, task_id=task_id, context_id=context_id, metadata=hints, timeout=seconds
+                )
+                async with stream.cancel_if_abandoned():
+                    async for event in stream:
+                        if on_progress and event.progress:
+                            await _report(on_progress, event.progress)
+                answer = stream.task or stream.message
+                assert answer is not None
+            else:
+                answer = await self.client.send(
+                    content,
+                    task_id=task_id,
+                    context_id=context_id,
+                    metadata=hints,
+                    timeout=seconds + _ANSWER_SECONDS,
+                )
+        except A2AError as error:
+            so_far = stream.task if stream else None
+            task = error.task if isinstance(error, RemoteTaskError) else so_far
+            late = DeadlineError(f"{self.name!r} did not finish within {seconds:g} s")
+            cause = late if isinstance(error, DeadlineError) else error
+            return unfinished(self.name, monotonic() - began, task, cause, task_id)
+        return answered(self.name, monotonic() - began, answer)
+
+
+async def _report(on_progress: Progress, text: str) -> None:
+    try:
+        if inspect.isawaitable(pending := on_progress(text)):
+            await pending
+    except Exception:
+        logger.exception("A progress callback raised; the delegation goes on")

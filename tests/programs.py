@@ -1,0 +1,78 @@
+"""Real programs for tests, each on loopback and ended by the test that started it."""
+
+import asyncio
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def find_program(name, *folders):
+    """Skips the test if the program is not installed, or fails it under `REQUIRE_SERVERS`."""
+    path = os.pathsep.join([os.environ["PATH"], "/usr/sbin", *map(str, folders)])
+    if found := shutil.which(name, path=path):
+        return found
+    give_up = pytest.fail if os.environ.get("REQUIRE_SERVERS") else pytest.skip
+    return give_up(f"{name} is not installed")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+async def wait_for_port(port, process):
+    async with asyncio.timeout(30):
+        while True:
+            assert process.poll() is None, f"{process.args} exited with {process.returncode}"
+            try:
+                return socket.create_connection(("127.0.0.1", port)).close()
+            except ConnectionError:
+                await asyncio.sleep(0.02)
+
+
+@asynccontextmanager
+async def listening(port, *command, env=None, **options):
+    """Runs a command until the block ends, and enters it once the port answers."""
+    env = os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})
+    process = subprocess.Popen([*map(str, command)], env=env, **options)
+    try:
+        await wait_for_port(port, process)
+        yield process
+    finally:
+        process.terminate()
+        try:
+            await asyncio.to_thread(process.wait, 15)
+        finally:
+            process.kill()
+
+
+def serving(port, *arguments, env=None):
+    """`a2a-aio serve`, which can import from the repository."""
+    command = (sys.executable, "-m", "a2a_aio", "serve", "--port", port, *arguments)
+    return listening(port, *command, env=env)
+
+
+@asynccontextmanager
+async def nginx(folder, location, upstreams=""):
+    """A proxy with these directives in its one location. Gives its URL."""
+    port, program = free_port(), find_program("nginx")
+    temporary = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    (folder / "nginx.conf").write_text(f"""
+        daemon off; master_process off; pid nginx.pid; events {{ worker_connections 4096; }}
+        http {{
+            access_log off;
+            {" ".join(f"{name}_temp_path {name};" for name in temporary)}
+            {upstreams}
+            server {{ listen 127.0.0.1:{port}; location / {{ {location} }} }}
+        }}
+    """)
+    async with listening(port, program, "-p", folder, "-c", "nginx.conf", "-e", "stderr"):
+        yield f"http://127.0.0.1:{port}"
