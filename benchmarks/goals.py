@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .callers import ClientCalls, Delegations
+from .flows import FlowSteps
 from .servers import OURS, Server, ours_with_a_token
 from .workloads import Fanout, Get, Idle, Send, Streams, Workload
 
@@ -65,5 +66,11 @@ GOALS: dict[str, Race | Comparison] = {
         subject=Case(OURS, Delegations(5_000)),
         baseline=Case(OURS, ClientCalls(5_000)),
         at_most=1.2,
+    ),
+    "flow": Comparison(
+        "a step among 10,000 artifacts against one among 1,000",
+        subject=Case(OURS, FlowSteps(10_000)),
+        baseline=Case(OURS, FlowSteps(1_000, times=10)),
+        at_most=1.3,
     ),
 }

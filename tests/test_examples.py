@@ -7,6 +7,7 @@ from tests.programs import ROOT
 
 LAST_WORDS = {
     "demo": '"heartbeat": true',
+    "flow": "Leek soup for four. Approved.",
     "teams": "Soup of leeks and potatoes for four, no onions.",
 }
 

@@ -19,7 +19,6 @@ logger = logging.getLogger("a2a_aio.delegation")
 DEFAULT_TIMEOUT_SECONDS = 120.0
 # Work this long gets a stream, which heals if it is cut, unless the team says otherwise.
 STREAM_FROM_SECONDS = 180.0
-MAX_DEPTH = 8
 # Our server answers a send when its timeout passes, with the task's id and its output so far.
 _ANSWER_SECONDS = 0.4
 

@@ -9,7 +9,8 @@ from typing import Any, Self, Unpack
 
 from ..protocol.errors import UsageError
 from ..protocol.extras import extra
-from .delegate import MAX_DEPTH, Delegate, DelegationOptions
+from ..protocol.hints import MAX_DEPTH
+from .delegate import Delegate, DelegationOptions
 from .result import DelegationResult
 from .team import Team, team_from
 from .tools import TeamsTool

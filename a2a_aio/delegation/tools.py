@@ -11,9 +11,10 @@ import msgspec
 
 from ..client import A2AClient
 from ..protocol.errors import UsageError
+from ..protocol.hints import MAX_DEPTH
 from ..protocol.model import Part
 from ..protocol.wire import encode
-from .delegate import DEFAULT_TIMEOUT_SECONDS, MAX_DEPTH, Delegate
+from .delegate import DEFAULT_TIMEOUT_SECONDS, Delegate
 from .result import DelegationResult
 
 if TYPE_CHECKING:

@@ -16,6 +16,8 @@ TIMED_OUT = "timedOut"
 # How many delegations led to the handler that is running.
 delegation_depth = ContextVar("a2a_aio.delegation_depth", default=0)
 
+MAX_DEPTH = 8
+
 _LARGEST = 10**9
 
 

@@ -59,6 +59,7 @@ def build_card(
     name = name or card.name or getattr(handler, "__name__", type(handler).__name__)
     description = description or card.description or inspect.getdoc(handler) or name
     whole_agent = AgentSkill(id="default", name=name, description=description, tags=["general"])
+    skills = skills or card.skills or getattr(handler, "skills", ())
     streaming = card.capabilities.streaming is not False
     return replace(
         card,
@@ -68,7 +69,7 @@ def build_card(
         capabilities=replace(card.capabilities, streaming=streaming, push_notifications=False),
         default_input_modes=card.default_input_modes or _ANY_CONTENT,
         default_output_modes=card.default_output_modes or _ANY_CONTENT,
-        skills=[_complete(skill) for skill in skills or card.skills] or [whole_agent],
+        skills=[_complete(skill) for skill in skills or ()] or [whole_agent],
     )
 
 

@@ -65,6 +65,7 @@ class A2AServer:
             options.get("skills"),
         )
         self.namespace = options.get("namespace") or card.name
+        self._close_handler = getattr(handler, "aclose", None)
         loaders = options.get("context_loaders")
         self._handler = with_loaders(handler, loaders) if loaders else handler
         self._store = store_for(options.get("store"), self.namespace)
@@ -160,6 +161,8 @@ class A2AServer:
         finally:
             self._service.running_engine = None
             await self._service.gate.close()
+            if self._close_handler:
+                await self._close_handler()
 
 
 class _Host:

@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
 import uvicorn
 from a2a.helpers import new_task_from_user_message, new_text_message, new_text_part
@@ -60,10 +60,26 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def sdk_agent(version="1.0", executor=None):
-    """Runs the agent on loopback, with a card that offers `version`, and gives its base URL."""
+async def asgi_server(make_app):
+    """Serves `make_app(url)` on loopback, and gives that URL."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        app = make_app(url)
+        config = uvicorn.Config(app, log_config=None, lifespan="off", timeout_graceful_shutdown=1)
+        server = _Server(config)
+        serving = asyncio.create_task(server.serve([listener]))
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            await serving
+
+
+@asynccontextmanager
+async def sdk_agent(version="1.0", executor=None):
+    """Runs the agent on loopback, with a card that offers `version`, and gives its base URL."""
+
+    def make_app(url):
         interface = AgentInterface(
             url=f"{url}/rpc", protocol_binding="JSONRPC", protocol_version=version
         )
@@ -75,14 +91,9 @@ async def sdk_agent(version="1.0", executor=None):
             capabilities=AgentCapabilities(streaming=True),
         )
         handler = DefaultRequestHandler(executor or Executor(), InMemoryTaskStore(), card)
+        stack.push_async_callback(handler.aclose)
         rpc = create_jsonrpc_routes(handler, "/rpc", enable_v0_3_compat=version == "0.3")
-        app = Starlette(routes=[*create_agent_card_routes(card), *rpc])
-        config = uvicorn.Config(app, log_config=None, lifespan="off", timeout_graceful_shutdown=1)
-        server = _Server(config)
-        serving = asyncio.create_task(server.serve([listener]))
-        try:
-            yield url
-        finally:
-            server.should_exit = True
-            await serving
-            await handler.aclose()
+        return Starlette(routes=[*create_agent_card_routes(card), *rpc])
+
+    async with AsyncExitStack() as stack, asgi_server(make_app) as url:
+        yield url

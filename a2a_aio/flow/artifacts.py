@@ -1,0 +1,88 @@
+"""A run's artifacts, and where each came from."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from ..protocol.errors import UsageError
+
+T = TypeVar("T")
+
+
+class UserMessage(msgspec.Struct, frozen=True):
+    text: str
+
+
+class PendingQuestion(msgspec.Struct, frozen=True):
+    id: str
+    text: str
+    node: str
+    # True if the node wants its caller to sign in somewhere, rather than to answer.
+    needs_auth: bool = False
+
+
+class Held(msgspec.Struct, Generic[T], frozen=True):
+    """An artifact in a run. A seed has no producer."""
+
+    id: str
+    data: T
+    producer: str | None = None
+    parents: tuple[str, ...] = ()
+    remote_task_id: str | None = None
+
+
+def check_artifact_type(kind: type[Any]) -> type[Any]:
+    is_type = isinstance(kind, type)
+    if not (is_type and (issubclass(kind, msgspec.Struct) or dataclasses.is_dataclass(kind))):
+        name = getattr(kind, "__qualname__", repr(kind))
+        raise UsageError(f"an artifact's type must be a msgspec Struct or a dataclass, not {name}")
+    return kind
+
+
+def text_of(data: Any) -> str | None:
+    text = getattr(data, "text", None)
+    return text if isinstance(text, str) else None
+
+
+def id_of(artifact: Held[Any] | str) -> str:
+    return artifact.id if isinstance(artifact, Held) else artifact
+
+
+class Artifacts:
+    """In the order they were added, which puts parents before their children."""
+
+    def __init__(self) -> None:
+        self._by_id: dict[str, tuple[int, Held[Any]]] = {}
+        self._by_type: dict[type[Any], list[Held[Any]]] = {}
+
+    def __iter__(self) -> Iterator[Held[Any]]:
+        return (held for _, held in self._by_id.values())
+
+    def add(self, held: Held[Any]) -> None:
+        self._by_id[held.id] = len(self._by_id), held
+        for kind in type(held.data).__mro__:
+            self._by_type.setdefault(kind, []).append(held)
+
+    def get(self, artifact: Held[Any] | str) -> Held[Any]:
+        try:
+            return self._by_id[id_of(artifact)][1]
+        except (KeyError, TypeError):
+            raise UsageError(f"this run has no artifact {artifact!r}") from None
+
+    def of(self, kind: type[T]) -> list[Held[T]]:
+        """The list itself, which must not be changed."""
+        return self._by_type.get(kind, [])
+
+    def ancestors(self, parents: Iterable[str]) -> list[Held[Any]]:
+        found: dict[int, Held[Any]] = {}
+        waiting = list(parents)
+        while waiting:
+            position, held = self._by_id[waiting.pop()]
+            if position not in found:
+                found[position] = held
+                waiting += held.parents
+        return [found[position] for position in sorted(found)]

@@ -1,0 +1,81 @@
+"""What a runtime schedules."""
+
+from __future__ import annotations
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from ..protocol.errors import UsageError
+from .artifacts import check_artifact_type
+
+if TYPE_CHECKING:
+    from .step import Step
+
+Condition = Callable[[Any], object]
+# A type, or a type and a condition on its data.
+Consumes = Iterable[type[Any] | tuple[type[Any], Condition]]
+Function = Callable[[Any, "Step"], Awaitable[Any]]
+
+
+class Node(ABC):
+    is_remote = False
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        consumes: Consumes,
+        produces: Iterable[type[Any]] = (),
+        description: str = "",
+    ) -> None:
+        self.name = name
+        self.description = description
+        self.consumes: list[tuple[type[Any], Condition | None]] = []
+        for entry in [consumes] if isinstance(consumes, type) else consumes:
+            kind, condition = entry if isinstance(entry, tuple) else (entry, None)
+            self.consumes.append((check_artifact_type(kind), condition))
+        listed = [produces] if isinstance(produces, type) else produces
+        self.produces = tuple(map(check_artifact_type, listed))
+        if not self.consumes:
+            raise UsageError(f"the node {name!r} consumes nothing, so nothing would wake it")
+
+    def wants(self, data: Any) -> bool:
+        return any(
+            isinstance(data, kind) and (condition is None or condition(data))
+            for kind, condition in self.consumes
+        )
+
+    @abstractmethod
+    async def __call__(self, data: Any, run: Step) -> Any:
+        """Returns an artifact, a list of them or None, or raises `InputRequired`."""
+
+    async def abandon(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """The run has failed, so the question that this step paused on will get no answer."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Lets go of connections. Later use opens new ones."""
+
+
+class LocalAgent(Node):
+    def __init__(self, function: Function, name: str | None, **declared: Any) -> None:
+        name = name or function.__name__
+        if not inspect.iscoroutinefunction(function):
+            raise UsageError(f"the agent {name!r} must be an `async def` that does not yield")
+        try:
+            inspect.signature(function).bind(None, None)
+        except TypeError as error:
+            raise UsageError(f"the agent {name!r} must take an artifact and the run") from error
+        super().__init__(name, description=inspect.getdoc(function) or "", **declared)
+        self._function = function
+
+    async def __call__(self, data: Any, run: Step) -> Any:
+        return await self._function(data, run)
+
+
+def agent(
+    *, consumes: Consumes, produces: Iterable[type[Any]] = (), name: str | None = None
+) -> Callable[[Function], Node]:
+    """Makes a node of `async def function(artifact, run)`."""
+    return lambda function: LocalAgent(function, name, consumes=consumes, produces=produces)

@@ -1,0 +1,61 @@
+"""What holds for every node, local or remote: the budget and the guardrails."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import msgspec
+
+from ..protocol.errors import UsageError
+
+
+class Budget(msgspec.Struct, frozen=True, kw_only=True):
+    """For one run. Waiting for an answer takes none of it, and resuming is not another step."""
+
+    steps: float = 1000
+    seconds: float = 600
+    remote_calls: float = 100
+
+    def __post_init__(self) -> None:
+        for name, value in msgspec.structs.asdict(self).items():
+            if not (isinstance(value, int | float) and value >= 0):
+                raise UsageError(f"a budget's `{name}` must be a number, not {value!r}")
+
+
+class Crossing(msgspec.Struct, frozen=True):
+    """An input or an answer on its way into a node, or an artifact or a question on its way out."""
+
+    node: str
+    direction: Literal["in", "out"]
+    data: Any
+
+
+class Block(Exception):
+    """A guardrail raises this, with a reason that the run's caller may read."""
+
+
+# Returns None to pass the data, or a value of the same type to stand in for it.
+Guardrail = Callable[[Crossing], Any]
+
+
+async def settled(value: Any) -> Any:
+    """The result of a user's function, whether that is plain or async."""
+    return await value if inspect.isawaitable(value) else value
+
+
+async def guarded(
+    guardrails: Sequence[Guardrail], node: str, direction: Literal["in", "out"], data: Any
+) -> Any:
+    for guardrail in guardrails:
+        verdict = await settled(guardrail(Crossing(node, direction, data)))
+        if verdict is not None:
+            # So that a guardrail which returns False does not read as a pass.
+            if not isinstance(verdict, type(data)):
+                raise UsageError(
+                    f"a guardrail must return None or a {type(data).__name__}, or raise Block; "
+                    f"it returned a {type(verdict).__name__}"
+                )
+            data = verdict
+    return data

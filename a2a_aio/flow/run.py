@@ -1,0 +1,224 @@
+"""One run: wakes each node once for each artifact that it wants, until none is left to wake."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterable
+from time import monotonic
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec.structs import replace
+
+from ..engine.context import Context
+from ..engine.endings import AuthRequired, ending_in
+from ..protocol.errors import UsageError
+from . import mermaid
+from .artifacts import Artifacts, Held, PendingQuestion, UserMessage, check_artifact_type
+from .errors import BlockedError, BudgetError, FlowError, NodeError
+from .rules import Block, guarded
+from .step import Step
+
+if TYPE_CHECKING:
+    from .runtime import Runtime
+
+T = TypeVar("T")
+Listener = Callable[[str], object]
+
+# A step that never waits must not keep a server's other work waiting, nor fill memory with tasks.
+_STEPS_PER_TURN = 256
+
+
+class Run:
+    def __init__(
+        self, runtime: Runtime, on_announce: Listener | None = None, context: Context | None = None
+    ) -> None:
+        # Of the task that this run is, under `flow_handler`.
+        self.context = context
+        self.steps = 0
+        self.remote_calls = 0
+        self.seconds = 0.0
+        self.announcements: list[str] = []
+        self.artifacts = Artifacts()
+        self.paused: dict[str, tuple[PendingQuestion, Step]] = {}
+        self.last_number = 0
+        self._runtime = runtime
+        self._on_announce = on_announce
+        self._unoffered: list[Held[Any]] = []
+        self._advancing = asyncio.Lock()
+        self._resuming: set[Step] = set()
+        self._has_failed = False
+
+    @property
+    def pending(self) -> list[PendingQuestion]:
+        """The open questions, oldest first."""
+        return [question for question, _ in self.paused.values()]
+
+    def new_id(self, letter: str = "a") -> str:
+        self.last_number += 1
+        return f"{letter}{self.last_number}"
+
+    def create(self, data: T, parents: Iterable[Held[Any] | str] = ()) -> Held[T]:
+        """Adds a seed. Nodes wake for it at the next `advance` or `resume`."""
+        check_artifact_type(type(data))
+        held = Held(self.new_id(), data, None, tuple(self.get(each).id for each in parents))
+        self.artifacts.add(held)
+        self._unoffered.append(held)
+        return held
+
+    def get(self, artifact: Held[Any] | str) -> Held[Any]:
+        return self.artifacts.get(artifact)
+
+    def all(self, kind: type[T]) -> list[Held[T]]:
+        """Oldest first, subclasses included."""
+        return self.artifacts.of(kind).copy()
+
+    def latest(self, kind: type[T]) -> Held[T] | None:
+        found = self.artifacts.of(kind)
+        return found[-1] if found else None
+
+    def provenance(self, artifact: Held[Any] | str) -> list[Held[Any]]:
+        """Its ancestors, oldest first."""
+        return self.artifacts.ancestors(self.get(artifact).parents)
+
+    def announce(self, text: str) -> None:
+        if self._on_announce:
+            self._on_announce(text)
+        else:
+            self.announcements.append(text)
+
+    def mermaid(self) -> str:
+        """The provenance of every artifact, as a Mermaid flowchart."""
+        return mermaid.flowchart(self.artifacts, self.paused.values())
+
+    async def advance(self) -> Run:
+        """Goes on until nothing is left to wake. Raises `FlowError`."""
+        async with self._advancing:
+            await self._advance(None)
+        return self
+
+    async def resume(self, question_id: str, answer: Any) -> Run:
+        """Calls the step that asked again, with the answer, and goes on from there."""
+        async with self._advancing:
+            if question_id not in self.paused:
+                raise UsageError(f"no question {question_id!r} is pending")
+            if answer is None:
+                raise UsageError("an answer must not be None")
+            _, step = self.paused.pop(question_id)
+            step.answers.append(answer)
+            self._resuming.add(step)
+            await self._advance(step)
+        return self
+
+    async def abandon(self) -> None:
+        """Gives the run up, and cancels the remote tasks that wait for its answers."""
+        self._has_failed = True
+        steps = [*self._resuming, *(step for _, step in self.paused.values())]
+        self._resuming.clear()
+        self.paused.clear()
+        await asyncio.gather(*(step.node.abandon(step.state) for step in steps))
+
+    async def _advance(self, resumed: Step | None) -> None:
+        if self._has_failed:
+            raise UsageError("this run has failed or was cancelled, and cannot go on")
+        began = monotonic()
+        # An event loop takes no infinite delay.
+        time_left = min(self._runtime.budget.seconds - self.seconds, 1e9)
+        try:
+            try:
+                async with asyncio.timeout(time_left), asyncio.TaskGroup() as group:
+                    if resumed:
+                        group.create_task(self._take(resumed, group))
+                    seeds, self._unoffered = self._unoffered, []
+                    await self._offer(seeds, group)
+            except ExceptionGroup as errors:
+                first = errors.exceptions[0]
+                raise first from first.__cause__
+            except TimeoutError:
+                raise self._overspent("seconds") from None
+        except BaseException:
+            await self.abandon()
+            raise
+        finally:
+            self.seconds += monotonic() - began
+
+    async def _offer(self, artifacts: list[Held[Any]], group: asyncio.TaskGroup) -> None:
+        budget = self._runtime.budget
+        for held in artifacts:
+            for node in self._runtime.consumers_of(type(held.data)):
+                try:
+                    if not node.wants(held.data):
+                        continue
+                except Exception as error:
+                    raise self._blame(node.name, error) from error
+                if self.steps >= budget.steps:
+                    raise self._overspent("steps", node.name)
+                if node.is_remote and self.remote_calls >= budget.remote_calls:
+                    raise self._overspent("remote_calls", node.name)
+                self.steps += 1
+                self.remote_calls += node.is_remote
+                group.create_task(self._take(Step(self, node, held), group))
+                if not self.steps % _STEPS_PER_TURN:
+                    await asyncio.sleep(0)
+
+    async def _take(self, step: Step, group: asyncio.TaskGroup) -> None:
+        name, guardrails = step.node.name, self._runtime.guardrails
+        try:
+            question = await self._call(step)
+            self._resuming.discard(step)
+            if question:
+                # Noted at once, so that it is abandoned with the run if a guardrail blocks.
+                self.paused[question.id] = question, step
+            made, step.made = step.made, []
+            if guardrails:
+                made = [
+                    replace(held, data=await guarded(guardrails, name, "out", held.data))
+                    for held in made
+                ]
+            if question:
+                text = (await guarded(guardrails, name, "out", question)).text
+                self.paused[question.id] = replace(question, text=text), step
+        except Exception as error:
+            raise self._blame(name, error) from error
+        except asyncio.CancelledError as error:
+            task = asyncio.current_task()
+            if task and not task.cancelling():
+                # Its own doing. A task group would take that for a step with no output.
+                raise self._blame(name, error) from error
+            raise
+        for held in made:
+            self.artifacts.add(held)
+        await self._offer(made, group)
+
+    async def _call(self, step: Step) -> PendingQuestion | None:
+        name, guardrails, data = step.node.name, self._runtime.guardrails, step.input.data
+        if guardrails:
+            data = await guarded(guardrails, name, "in", data)
+            if isinstance(answer := step.answer, str):
+                step.answers[-1] = (await guarded(guardrails, name, "in", UserMessage(answer))).text
+            elif step.resumed:
+                step.answers[-1] = await guarded(guardrails, name, "in", answer)
+        try:
+            result = await step.node(data, step)
+        except Exception as error:
+            ending = ending_in(error)
+            if not (ending and ending.state.is_paused):
+                raise
+            text = ending.message.text if ending.message else ""
+            return PendingQuestion(self.new_id("q"), text, name, isinstance(ending, AuthRequired))
+        for item in result if isinstance(result, list | tuple) else (result,):
+            # A step may return what it has made with `create`.
+            if item is not None and not isinstance(item, Held):
+                step.create(item)
+        return None
+
+    def _blame(self, node: str, error: BaseException) -> FlowError:
+        if isinstance(error, Block):
+            return BlockedError(f"a guardrail blocked the node {node!r}: {error}", self, node)
+        cause = str(error) or type(error).__name__
+        return NodeError(f"the node {node!r} failed: {cause}", self, node)
+
+    def _overspent(self, what: str, node: str | None = None) -> BudgetError:
+        limit = getattr(self._runtime.budget, what)
+        where = f", at the node {node!r}; the nodes may be waking each other in a cycle"
+        message = f"the run used up its budget of {limit:g} {what.replace('_', ' ')}"
+        return BudgetError(message + where if node else message, self, node)

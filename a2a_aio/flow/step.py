@@ -1,0 +1,74 @@
+"""A run as one woken node sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..engine.context import Context
+from ..protocol.errors import UsageError
+from .artifacts import Held, id_of
+
+if TYPE_CHECKING:
+    from .nodes import Node
+    from .run import Run
+
+T = TypeVar("T")
+
+
+class Step:
+    """What a step makes joins the run when the step returns or asks, past the guardrails."""
+
+    __slots__ = ("_run", "answers", "input", "made", "node", "remote_task_id", "state")
+
+    def __init__(self, run: Run, node: Node, woken_by: Held[Any]) -> None:
+        self._run = run
+        self.node = node
+        self.input = woken_by
+        # To this step's questions, oldest first.
+        self.answers: list[Any] = []
+        # Kept while the step is paused; as JSON, if the run is stored.
+        self.state: dict[str, Any] = {}
+        self.remote_task_id: str | None = None
+        self.made: list[Held[Any]] = []
+
+    @property
+    def resumed(self) -> bool:
+        return bool(self.answers)
+
+    @property
+    def answer(self) -> Any:
+        """To the step's latest question, or None if it has asked none."""
+        return self.answers[-1] if self.answers else None
+
+    @property
+    def context(self) -> Context | None:
+        return self._run.context
+
+    def create(self, data: T, parents: Iterable[Held[Any] | str] = ()) -> Held[T]:
+        """The step's input is always a parent; name any others that `data` was made from."""
+        if not isinstance(data, self.node.produces):
+            declared = ", ".join(kind.__name__ for kind in self.node.produces) or "nothing"
+            raise UsageError(f"it made a {type(data).__name__}, but `produces` {declared}")
+        ids = tuple(dict.fromkeys((self.input.id, *(self._known(each).id for each in parents))))
+        held: Held[T] = Held(self._run.new_id(), data, self.node.name, ids, self.remote_task_id)
+        self.made.append(held)
+        return held
+
+    def _known(self, artifact: Held[Any] | str) -> Held[Any]:
+        own = (held for held in reversed(self.made) if held.id == id_of(artifact))
+        return next(own, None) or self._run.get(artifact)
+
+    def all(self, kind: type[T]) -> list[Held[T]]:
+        return self._run.all(kind) + [held for held in self.made if isinstance(held.data, kind)]
+
+    def latest(self, kind: type[T]) -> Held[T] | None:
+        own = (held for held in reversed(self.made) if isinstance(held.data, kind))
+        return next(own, None) or self._run.latest(kind)
+
+    def provenance(self, artifact: Held[Any] | str) -> list[Held[Any]]:
+        """Of an artifact that has joined the run, such as `input`."""
+        return self._run.provenance(artifact)
+
+    def announce(self, text: str) -> None:
+        self._run.announce(text)

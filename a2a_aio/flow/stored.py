@@ -1,0 +1,96 @@
+"""A paused run as JSON. It is kept in tasks' state, so this form is part of the store format.
+
+Types are stored by name and looked up among the flow's own, so stored text can import nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from ..protocol.errors import UsageError
+from ..protocol.model import Message
+from .artifacts import Held, PendingQuestion, UserMessage, check_artifact_type
+from .run import Run
+from .runtime import Runtime
+from .step import Step
+
+
+class _Value(msgspec.Struct):
+    type: str
+    json: Any
+
+
+class _Paused(msgspec.Struct):
+    question: PendingQuestion
+    input: str
+    answers: list[str | Message]
+    state: dict[str, Any]
+
+
+class _Run(msgspec.Struct):
+    seed_id: str
+    artifacts: list[Held[_Value]]
+    paused: list[_Paused]
+    last_number: int
+    steps: int
+    remote_calls: int
+    seconds: float
+
+
+class RunCodec:
+    def __init__(self, runtime: Runtime, more_types: Iterable[type[Any]]) -> None:
+        self._nodes = runtime.nodes
+        declared = [*map(check_artifact_type, more_types)]
+        for node in runtime.nodes.values():
+            declared += [*(kind for kind, _ in node.consumes), *node.produces]
+        # Without the module, whose name depends on how the program was started.
+        self._types: dict[str, type[Any]] = {}
+        for kind in declared:
+            if self._types.setdefault(kind.__qualname__, kind) is not kind:
+                raise UsageError(f"two of the flow's types are named {kind.__qualname__}")
+        self._types.setdefault(UserMessage.__qualname__, UserMessage)
+
+    def dump(self, run: Run, seed_id: str) -> Any:
+        stored = _Run(
+            seed_id,
+            [msgspec.structs.replace(held, data=self._value(held.data)) for held in run.artifacts],
+            [
+                _Paused(question, step.input.id, step.answers, step.state)
+                for question, step in run.paused.values()
+            ],
+            run.last_number,
+            run.steps,
+            run.remote_calls,
+            run.seconds,
+        )
+        return msgspec.to_builtins(stored)
+
+    def _value(self, data: Any) -> _Value:
+        kind = type(data)
+        if self._types.get(kind.__qualname__) is not kind:
+            raise UsageError(
+                f"a paused run holds a {kind.__qualname__}, which no node declares; "
+                "list it in flow_handler's `types`"
+            )
+        json = msgspec.json.encode(data)
+        # Found out now, and not after the caller has gone to the trouble of answering.
+        msgspec.json.decode(json, type=kind)
+        return _Value(kind.__qualname__, msgspec.json.decode(json))
+
+    def load(self, json: Any, run: Run) -> str:
+        """Fills a new run, and gives its seed's id. Raises `ValueError` or `KeyError`."""
+        stored = msgspec.convert(json, _Run)
+        for held in stored.artifacts:
+            kind = self._types[held.data.type]
+            data = msgspec.json.decode(msgspec.json.encode(held.data.json), type=kind)
+            run.artifacts.add(msgspec.structs.replace(held, data=data))
+        for paused in stored.paused:
+            step = Step(run, self._nodes[paused.question.node], run.get(paused.input))
+            step.answers, step.state = paused.answers, paused.state
+            run.paused[paused.question.id] = paused.question, step
+        run.last_number, run.seconds = stored.last_number, stored.seconds
+        run.steps, run.remote_calls = stored.steps, stored.remote_calls
+        return stored.seed_id
