@@ -14,6 +14,9 @@ from .operations import Operation
 from .sse import escape_line_ends
 
 VERSION_HEADER = "A2A-Version"
+# In 1.0, and in 0.3.
+EXTENSIONS_HEADERS = ("A2A-Extensions", "X-A2A-Extensions")
+PUSH_TOKEN_HEADER = "X-A2A-Notification-Token"
 
 _encoder = msgspec.json.Encoder()
 encode = _encoder.encode
