@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
 import aiohttp
@@ -56,7 +56,7 @@ async def fetch_json(
                 body += chunk
                 if len(body) > _MAX_BYTES:
                     raise TransportError(f"{place} answered with more than {_MAX_BYTES} bytes")
-    except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
+    except (aiohttp.ClientError, HttpProcessingError, OSError, ValueError) as error:
         # Not chained: aiohttp's errors carry the request's headers.
         raise TransportError(f"no answer from {place} ({type(error).__name__})") from None
     try:
@@ -72,6 +72,7 @@ class SingleFlight(Generic[T]):
     def __init__(self, job: Callable[[], Coroutine[Any, Any, T]]) -> None:
         self._job = job
         self._task: asyncio.Task[T] | None = None
+        self._waiting = 0
 
     @property
     def is_running(self) -> bool:
@@ -84,9 +85,15 @@ class SingleFlight(Generic[T]):
             self._task.add_done_callback(lambda task: task.cancelled() or task.exception())
         return self._task
 
-    def result(self) -> Awaitable[T]:
-        return asyncio.shield(self.start())
+    async def result(self) -> T:
+        self._waiting += 1
+        try:
+            return await asyncio.shield(self.start())
+        finally:
+            self._waiting -= 1
 
     async def stop(self) -> None:
-        if self._task and self._task.cancel():
-            await asyncio.wait([self._task])
+        """Unless someone waits for it: a validator that one user closes may have others."""
+        if not self._waiting and (task := self._task) and task.cancel():
+            self._task = None
+            await asyncio.wait([task])

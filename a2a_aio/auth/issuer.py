@@ -111,7 +111,7 @@ class TokenIssuer:
             if form.get("grant_type") != "client_credentials":
                 code = "unsupported_grant_type" if "grant_type" in form else "invalid_request"
                 raise _Refusal(code, "`grant_type` must be client_credentials")
-            client = await self._log_in(*_login_of(request, form))
+            client = await self._log_in(_logins_in(request, form))
             scopes = _narrowed(scope_names(client.scopes), form.get("scope"), "invalid_scope")
             wanted = form.get("audience") or form.get("resource")
             audiences = _narrowed(client.audiences, wanted, "invalid_target")
@@ -130,7 +130,13 @@ class TokenIssuer:
             }
         )
 
-    async def _log_in(self, client_id: str, secret: str) -> IssuerClient:
+    async def _log_in(self, logins: Iterable[tuple[str, str]]) -> IssuerClient:
+        for client_id, secret in logins:
+            if client := await self._client_with(client_id, secret):
+                return client
+        raise _Refusal("invalid_client", "the client id or secret is wrong", 401)
+
+    async def _client_with(self, client_id: str, secret: str) -> IssuerClient | None:
         if self._waiting >= _MAX_WAITING:
             raise _Refusal("temporarily_unavailable", "too many logins at once", 503)
         client = self._clients.get(client_id)
@@ -142,9 +148,7 @@ class TokenIssuer:
                 given = await asyncio.to_thread(_hash, secret, expected.split("$")[1])
         finally:
             self._waiting -= 1
-        if not (hmac.compare_digest(given, expected) and client):
-            raise _Refusal("invalid_client", "the client id or secret is wrong", 401)
-        return client
+        return client if hmac.compare_digest(given, expected) else None
 
 
 async def _read_form(request: web.Request) -> dict[str, str]:
@@ -157,15 +161,16 @@ async def _read_form(request: web.Request) -> dict[str, str]:
         raise _Refusal("invalid_request", "the body must be a URL-encoded form") from None
 
 
-def _login_of(request: web.Request, form: dict[str, str]) -> tuple[str, str]:
+def _logins_in(request: web.Request, form: dict[str, str]) -> Iterable[tuple[str, str]]:
     scheme, _, login = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
     if scheme.lower() != "basic":
-        return form.get("client_id", ""), form.get("client_secret", "")
+        return [(form.get("client_id", ""), form.get("client_secret", ""))]
     try:
         client_id, _, secret = b64decode(login).decode().partition(":")
     except ValueError:
         raise _Refusal("invalid_client", "the Basic credentials cannot be read", 401) from None
-    return unquote_plus(client_id), unquote_plus(secret)
+    # RFC 6749 has them URL-encoded; `curl -u` and most libraries send them as they are.
+    return dict.fromkeys([(unquote_plus(client_id), unquote_plus(secret)), (client_id, secret)])
 
 
 def _narrowed(allowed: Sequence[str], wanted: str | None, code: str) -> Sequence[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 import aiohttp
 
@@ -22,13 +23,13 @@ class AuthServiceValidator(TokenValidator):
         super().__init__(required_scopes)
         self._url = secure_url(base_url, "base_url") / "api/v1/auth/verify-token"
         self._session: aiohttp.ClientSession | None = None
+        self._asking = 0
+        self._is_closing = False
 
     async def validate(self, token: str) -> Caller:
         if not (token and token.isascii()):
             raise TokenError("the token is not well-formed")
-        self._session = self._session or new_session()
-        question = {"token": token, "provider": "isa_user"}
-        status, answer = await fetch_json(self._session, "POST", self._url, json=question)
+        status, answer = await self._ask({"token": token, "provider": "isa_user"})
         if status in _REFUSALS or (status == 200 and answer.get("valid") is False):
             raise TokenError("the auth service does not accept the token")
         if status != 200 or answer.get("valid") is not True:
@@ -41,7 +42,19 @@ class AuthServiceValidator(TokenValidator):
         caller = caller_from(claims, str(subject) if type(subject) is int else subject, "", tenant)
         return self._check_scopes(caller)
 
+    async def _ask(self, question: dict[str, str]) -> tuple[int, dict[str, Any]]:
+        self._session = self._session or new_session()
+        self._asking += 1
+        try:
+            return await fetch_json(self._session, "POST", self._url, json=question)
+        finally:
+            self._asking -= 1
+            if self._is_closing:
+                await self.close()
+
     async def close(self) -> None:
-        session, self._session = self._session, None
-        if session:
+        # Others may share this validator, so the last question under way does the closing.
+        self._is_closing = self._asking > 0
+        if not self._is_closing and (session := self._session):
+            self._session = None
             await session.close()
