@@ -29,16 +29,21 @@ class DelegationResult(msgspec.Struct, frozen=True):
     question: str | None = None
 
 
+def _attachments(message: Message | None) -> list[Artifact]:
+    """A message's data and files, which a result's text has no room for."""
+    if message and (parts := [part for part in message.parts if part.text is None]):
+        return [Artifact(artifact_id=message.message_id, parts=parts)]
+    return []
+
+
 def answered(team: str, duration: float, answer: Task | Message) -> DelegationResult:
     """A turn that completed or paused."""
     reason = answer.metadata.get(DEGRADATION_REASON) if answer.metadata else None
     text, question = answer.text, None
     if isinstance(answer, Message):
-        task_id = answer.task_id
-        parts = [part for part in answer.parts if part.text is None]
-        artifacts = [Artifact(artifact_id=answer.message_id, parts=parts)] if parts else []
+        task_id, artifacts = answer.task_id, _attachments(answer)
     else:
-        task_id, artifacts = answer.id, answer.output
+        task_id, artifacts = answer.id, answer.output + _attachments(answer.status.message)
         if answer.status.state is not TaskState.COMPLETED:
             reason, question = answer.state.name.lower(), answer.status.text
             text = "\n".join(filter(None, (answer.output_text, question)))

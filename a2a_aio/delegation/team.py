@@ -5,10 +5,12 @@ from __future__ import annotations
 import difflib
 import math
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
+from yarl import URL
 
 from ..auth import ClientCredentials
 from ..client import A2AClient
@@ -16,6 +18,8 @@ from ..protocol.errors import UsageError
 from .delegate import DEFAULT_TIMEOUT_SECONDS
 
 _WORDS = {"yes": True, "on": True, "no": False, "off": False}
+# Keys such as `ghp_16C7e42F` or `a3f9c2` are identifiers too, but nobody names a variable so.
+_VARIABLE_NAME = re.compile(r"[A-Z_][A-Z0-9_]{0,63}|[a-z_]{1,63}[0-9]?")
 
 
 class Team(msgspec.Struct, frozen=True, kw_only=True):
@@ -56,7 +60,7 @@ class Team(msgspec.Struct, frozen=True, kw_only=True):
         name = getattr(self, key)
         if name and not os.environ.get(name, "").strip():
             # Someone may have pasted the secret itself where its variable's name belongs.
-            shown = name if name.isidentifier() and len(name) < 64 else "that it names"
+            shown = name if _VARIABLE_NAME.fullmatch(name) else "that it names"
             raise UsageError(f"`{key}`: the environment variable {shown} is not set")
         return os.environ[name].strip() if name else None
 
@@ -82,14 +86,17 @@ def unknown_key(key: Any, known: tuple[str, ...]) -> UsageError:
 
 def team_from(entry: Any) -> Team:
     """From settings as people write them: quoted numbers, empty values, one skill for a list."""
+    if isinstance(entry, Team):
+        # A Struct's constructor checks no types.
+        entry = msgspec.structs.asdict(entry)
     if not isinstance(entry, Mapping):
         raise UsageError("an entry must have keys, such as `name` and `url`")
     fields: dict[str, Any] = {}
     for key, value in entry.items():
         if key not in Team.__struct_fields__:
             raise unknown_key(key, Team.__struct_fields__)
-        if isinstance(value, str):
-            value = value.strip() or None
+        if isinstance(value, str | URL):
+            value = str(value).strip() or None
         if isinstance(value, str) and key == "stream":
             value = _WORDS.get(value.lower(), value)
         elif isinstance(value, str) and key in ("skills", "trusted_origins"):

@@ -40,7 +40,7 @@ class Teams:
     def _add(self, place: str, entry: Any) -> None:
         name = entry.get("name") if isinstance(entry, Mapping) else getattr(entry, "name", None)
         try:
-            team = entry if isinstance(entry, Team) else team_from(entry)
+            team = team_from(entry)
             if team.name in self._teams:
                 raise UsageError("an earlier entry has the same name")
             client = team.connect()

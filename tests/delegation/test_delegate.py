@@ -231,3 +231,15 @@ async def test_heartbeats_carry_a_delegation_through_an_impatient_proxy(
         assert (result.text, len(methods) > 1) == ("done", True)
     else:
         assert (result.status, "504" in result.error) == ("error", True)
+
+
+async def test_data_in_a_closing_message_or_a_question_is_kept(serve, kitchen, streams):
+    async def reply(ctx):
+        if ctx.text == "ask":
+            raise InputRequired(Message.agent("Which?", {"serves": 4}))
+        return Message.agent({"serves": 4})
+
+    delegate = await kitchen(await serve(reply), stream=streams)
+    for text in ("soup", "ask"):
+        [artifact] = (await delegate(text)).artifacts
+        assert [part.data for part in artifact.parts] == [{"serves": 4}]
