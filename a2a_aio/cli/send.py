@@ -7,7 +7,7 @@ import shlex
 import sys
 
 from ..client import A2AClient, Stream
-from ..protocol.model import Message, Task
+from ..protocol.model import DEGRADATION_REASON, Message, Task
 from ..protocol.wire import encode
 from . import auth_flags
 from .terminal import Answer, note, read_stdin
@@ -35,6 +35,8 @@ async def run(args: argparse.Namespace) -> None:
             answer.end_line()
     if result := stream.task or stream.message:
         _print_other_parts(result, answer)
+        if reason := (result.metadata or {}).get(DEGRADATION_REASON):
+            note(f"The agent says that this answer is degraded: {reason}")
     if (task := stream.task) and task.state.is_paused:
         if task.output_text and task.question:
             note(task.question)
@@ -56,7 +58,7 @@ def _print_other_parts(result: Task | Message, answer: Answer) -> None:
     holders = [result] if isinstance(result, Message) else [*result.output, result.status.message]
     for part in (part for holder in holders if holder for part in holder.parts):
         if part.data is not None:
-            answer.write(encode(part.data).decode() + "\n")
+            answer.write_json(encode(part.data).decode())
         elif part.is_file:
             where = part.url or f"{len(part.raw or b'')} bytes, not saved"
             note(f"File {part.filename or part.media_type or 'without a name'}: {where}")

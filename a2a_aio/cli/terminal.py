@@ -10,6 +10,7 @@ from ..protocol.errors import UsageError
 _CONTROLS = (*range(0x20), *range(0x7F, 0xA0))
 _ESCAPES = {code: f"\\x{code:02x}" for code in _CONTROLS if chr(code) not in "\t\n"}
 _ESCAPES[ord("\r")] = ""
+_JSON_ESCAPES = {code: f"\\u{code:04x}" for code in _CONTROLS}
 
 
 def _write(text: str, file: TextIO) -> None:
@@ -33,6 +34,10 @@ class Answer:
         if text:
             _write(text, sys.stdout)
             self._is_mid_line = not text.endswith("\n")
+
+    def write_json(self, compact: str) -> None:
+        """As a line that is still JSON, which has no `\\x` escapes."""
+        self.write(compact.translate(_JSON_ESCAPES) + "\n")
 
     def end_line(self) -> None:
         if self._is_mid_line:
