@@ -86,6 +86,8 @@ class TokenIssuer:
         token_seconds: int = 900,
         retired_keys: Iterable[keys.Pem] = (),
     ) -> None:
+        if not (isinstance(token_seconds, int) and token_seconds > 0):
+            raise UsageError("`token_seconds` must be a positive whole number")
         self._signer = TokenSigner(private_key, issuer=issuer)
         published = [self._signer.key.public(), *map(keys.public_key, retired_keys)]
         self._jwks = {"keys": [key.jwk() for key in published]}

@@ -86,7 +86,8 @@ def _pem_bytes(pem: Pem) -> bytes:
     if not isinstance(pem, str | bytes):
         raise UsageError("a key must be PEM text, or the `Path` of a PEM file")
     # An environment variable often holds line ends as the two characters \n.
-    return (pem.encode() if isinstance(pem, str) else pem).replace(rb"\n", b"\n")
+    data = pem.encode() if isinstance(pem, str) else pem
+    return data.replace(rb"\r\n", b"\n").replace(rb"\n", b"\n")
 
 
 def secret_key(secret: str | bytes) -> Key:

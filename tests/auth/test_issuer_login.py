@@ -1,7 +1,9 @@
 from base64 import b64encode
 
+import pytest
 from aiohttp import web
 
+from a2a_aio import UsageError
 from a2a_aio.auth import IssuerClient, TokenIssuer, generate_key_pair, hash_secret
 
 
@@ -15,3 +17,10 @@ async def test_basic_credentials_may_come_encoded_or_as_they_are(serve, http):
         form = {"grant_type": "client_credentials"}
         async with http.post(url, data=form, headers=headers) as response:
             assert response.status == status
+
+
+def test_a_key_with_escaped_crlf_loads_and_tokens_must_last():
+    key = generate_key_pair("EdDSA")[0].replace("\n", r"\r\n")
+    TokenIssuer(key, issuer="home", clients=[])
+    with pytest.raises(UsageError, match="token_seconds"):
+        TokenIssuer(key, issuer="home", clients=[], token_seconds=0)
