@@ -62,6 +62,9 @@ class Artifacts:
     def __iter__(self) -> Iterator[Held[Any]]:
         return (held for _, held in self._by_id.values())
 
+    def __contains__(self, artifact: Held[Any] | str) -> bool:
+        return id_of(artifact) in self._by_id
+
     def add(self, held: Held[Any]) -> None:
         self._by_id[held.id] = len(self._by_id), held
         for kind in type(held.data).__mro__:

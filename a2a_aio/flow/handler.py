@@ -71,7 +71,7 @@ class FlowHandler:
                 answer = ctx.text if is_text else Message.user(*ctx.message.parts)
                 await run.resume(run.pending[0].id, answer)
             else:
-                seed_id = id_of(await settled(self._create_message(run, ctx.text)))
+                seed_id = await self._seed(run, ctx.text)
                 await run.advance()
         except FlowError as error:
             raise _for_caller(error, ctx) from error
@@ -80,6 +80,12 @@ class FlowHandler:
         ctx.state[_STATE_KEY] = self._codec.dump(run, seed_id or "")
         question = run.pending[0]
         raise (AuthRequired if question.needs_auth else InputRequired)(question.text)
+
+    async def _seed(self, run: Run, text: str) -> str:
+        seed_id = id_of(await settled(self._create_message(run, text)))
+        if not (seed_id is None or (isinstance(seed_id, str) and seed_id in run.artifacts)):
+            raise UsageError("`create_message` must call `run.create(seed)` and return its id")
+        return seed_id
 
     def _restore(self, run: Run, ctx: Context) -> str:
         try:

@@ -35,6 +35,9 @@ class Node(ABC):
         self.consumes: list[tuple[type[Any], Condition | None]] = []
         for entry in [consumes] if isinstance(consumes, type) else consumes:
             kind, condition = entry if isinstance(entry, tuple) else (entry, None)
+            if inspect.iscoroutinefunction(condition):
+                # Its coroutine would count as true, whatever it was going to say.
+                raise UsageError(f"a condition of the node {name!r} must be a plain function")
             self.consumes.append((check_artifact_type(kind), condition))
         listed = [produces] if isinstance(produces, type) else produces
         self.produces = tuple(map(check_artifact_type, listed))
@@ -60,7 +63,9 @@ class Node(ABC):
 
 class LocalAgent(Node):
     def __init__(self, function: Function, name: str | None, **declared: Any) -> None:
-        name = name or function.__name__
+        name = name or getattr(function, "__name__", None)
+        if not name:
+            raise UsageError(f"{type(function).__name__} objects have no name, so pass `name=`")
         if not inspect.iscoroutinefunction(function):
             raise UsageError(f"the agent {name!r} must be an `async def` that does not yield")
         try:

@@ -27,6 +27,11 @@ def _has_text(kind: type[Any]) -> bool:
     return "text" in kind.__struct_fields__
 
 
+def _has_parts_besides_text(answer: Task | Message) -> bool:
+    holders = [answer] if isinstance(answer, Message) else [*answer.output, answer.status.message]
+    return any(part.text is None for holder in holders if holder for part in holder.parts)
+
+
 class RemoteAgent(Node):
     """`target` is a URL, or a client that stays its owner's to close.
 
@@ -63,7 +68,7 @@ class RemoteAgent(Node):
     async def output(self, answer: Task | Message, data: Any) -> Any:
         if self._build_output:
             return await settled(self._build_output(answer.text, data))
-        if _has_text(self.output_type):
+        if _has_text(self.output_type) and (answer.text or not _has_parts_besides_text(answer)):
             return self.output_type(text=answer.text)
         return answer.data(self.output_type)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -32,6 +33,8 @@ class Run:
     def __init__(
         self, runtime: Runtime, on_announce: Listener | None = None, context: Context | None = None
     ) -> None:
+        if inspect.iscoroutinefunction(on_announce):
+            raise UsageError("`announce` never waits, so `on_announce` must be a plain function")
         # Of the task that this run is, under `flow_handler`.
         self.context = context
         self.steps = 0
@@ -168,7 +171,7 @@ class Run:
             if question:
                 # Noted at once, so that it is abandoned with the run if a guardrail blocks.
                 self.paused[question.id] = question, step
-            made, step.made = step.made, []
+            made, step.made = list(step.made), Artifacts()
             if guardrails:
                 made = [
                     replace(held, data=await guarded(guardrails, name, "out", held.data))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..engine.context import Context
 from ..protocol.errors import UsageError
-from .artifacts import Held, id_of
+from .artifacts import Artifacts, Held
 
 if TYPE_CHECKING:
     from .nodes import Node
@@ -30,7 +30,7 @@ class Step:
         # Kept while the step is paused; as JSON, if the run is stored.
         self.state: dict[str, Any] = {}
         self.remote_task_id: str | None = None
-        self.made: list[Held[Any]] = []
+        self.made = Artifacts()
 
     @property
     def resumed(self) -> bool:
@@ -52,19 +52,19 @@ class Step:
             raise UsageError(f"it made a {type(data).__name__}, but `produces` {declared}")
         ids = tuple(dict.fromkeys((self.input.id, *(self._known(each).id for each in parents))))
         held: Held[T] = Held(self._run.new_id(), data, self.node.name, ids, self.remote_task_id)
-        self.made.append(held)
+        self.made.add(held)
         return held
 
     def _known(self, artifact: Held[Any] | str) -> Held[Any]:
-        own = (held for held in reversed(self.made) if held.id == id_of(artifact))
-        return next(own, None) or self._run.get(artifact)
+        is_own = isinstance(artifact, Held | str) and artifact in self.made
+        return (self.made if is_own else self._run).get(artifact)
 
     def all(self, kind: type[T]) -> list[Held[T]]:
-        return self._run.all(kind) + [held for held in self.made if isinstance(held.data, kind)]
+        return self._run.all(kind) + self.made.of(kind)
 
     def latest(self, kind: type[T]) -> Held[T] | None:
-        own = (held for held in reversed(self.made) if isinstance(held.data, kind))
-        return next(own, None) or self._run.latest(kind)
+        own = self.made.of(kind)
+        return own[-1] if own else self._run.latest(kind)
 
     def provenance(self, artifact: Held[Any] | str) -> list[Held[Any]]:
         """Of an artifact that has joined the run, such as `input`."""

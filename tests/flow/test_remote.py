@@ -182,3 +182,17 @@ async def test_against_reactifact():
     async with asgi_server(lambda url: app) as url, Runtime([review(url)]) as runtime:
         [answer] = (await runtime.run(Draft("soup"))).all(Answer)
     assert (answer.data.text, bool(answer.remote_task_id)) == ("SOUP", True)
+
+
+async def test_a_reply_with_no_text_never_reads_as_an_empty_artifact(serve):
+    replies = {"struct": Answer("good"), "other": {"n": 1}, "file": b"bytes", "nothing": None}
+
+    async def reply(ctx):
+        return replies[ctx.text]
+
+    async with Runtime([review(await serve(reply))]) as runtime:
+        assert texts((await runtime.run(Draft("struct"))).all(Answer)) == ["good"]
+        assert texts((await runtime.run(Draft("nothing"))).all(Answer)) == [""]
+        for text in ("other", "file"):
+            with pytest.raises(NodeError, match="review"):
+                await runtime.run(Draft(text))
