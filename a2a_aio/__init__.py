@@ -8,6 +8,7 @@ from .auth import (
     ScopeError,
     TokenError,
 )
+from .auth.signing import CardSignatureError
 from .client import A2AClient, Conversation, Stream, StreamEvent
 from .engine.context import Context, Handler
 from .engine.endings import AuthRequired, InputRequired, TaskFailed, TaskRejected
@@ -55,7 +56,9 @@ from .protocol.model import (
     TaskStatus,
     TaskStatusUpdateEvent,
 )
+from .protocol.operations import AuthenticationInfo, TaskPushNotificationConfig
 from .server import A2AServer, create_app
+from .server.receiver import PushReceiver
 
 __all__ = [
     "A2AClient",
@@ -70,7 +73,9 @@ __all__ = [
     "Artifact",
     "AuthRequired",
     "AuthServiceValidator",
+    "AuthenticationInfo",
     "Caller",
+    "CardSignatureError",
     "ClientCredentials",
     "ContentTypeNotSupportedError",
     "Context",
@@ -93,6 +98,7 @@ __all__ = [
     "ProtocolError",
     "Public",
     "PushNotificationNotSupportedError",
+    "PushReceiver",
     "RemoteTaskError",
     "Role",
     "ScopeError",
@@ -104,6 +110,7 @@ __all__ = [
     "TaskFailed",
     "TaskNotCancelableError",
     "TaskNotFoundError",
+    "TaskPushNotificationConfig",
     "TaskRejected",
     "TaskState",
     "TaskStatus",

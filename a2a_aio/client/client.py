@@ -10,6 +10,7 @@ import aiohttp
 from msgspec.structs import replace
 
 from ..auth import ClientCredentials, TokenValidator
+from ..auth.signing import CardVerifier, TrustedKeys
 from ..protocol import operations
 from ..protocol.card import AgentCard
 from ..protocol.errors import (
@@ -17,24 +18,24 @@ from ..protocol.errors import (
     InvalidParamsError,
     RemoteTaskError,
     UsageError,
-    VersionNotSupportedError,
 )
 from ..protocol.lifecycle import RUNNING, UNSUCCESSFUL, TaskState
 from ..protocol.model import Message, Metadata, Task
 from ..protocol.operations import (
     ListTasksRequest,
-    ListTasksResponse,
     Operation,
+    PushConfigRequest,
     SendMessageConfiguration,
     SendMessageRequest,
+    TaskPushNotificationConfig,
     TaskRequest,
 )
 from ..protocol.reading import convert
-from ..protocol.wire import wire_for
 from .conversation import Conversation
+from .discovery import pins_for
 from .follower import Follower
 from .http import Deadline, Headers, Http, shown, with_token
-from .listing import TaskListing
+from .listing import Listing
 from .pauses import Pauses
 from .remote import Remote
 from .stream import Stream
@@ -48,12 +49,22 @@ class CallOptions(TypedDict, total=False):
     auth_token: str | None
 
 
+def _webhook(push: TaskPushNotificationConfig | str) -> TaskPushNotificationConfig:
+    if isinstance(push, str):
+        return TaskPushNotificationConfig(push)
+    if not isinstance(push, TaskPushNotificationConfig):
+        raise UsageError("a webhook must be a URL or a TaskPushNotificationConfig")
+    return push
+
+
 def _send_request(
     content: Any,
     task_id: str | None,
     context_id: str | None,
     metadata: Metadata | None,
     history_length: int | None,
+    reference_task_ids: Iterable[str],
+    push: TaskPushNotificationConfig | str | None,
     blocking: bool = True,
 ) -> SendMessageRequest:
     if isinstance(content, Message):
@@ -67,22 +78,29 @@ def _send_request(
         if content is None or not pieces:
             raise UsageError("a message needs some content")
         message = Message.user(*pieces, task_id=task_id or None, context_id=context_id or None)
+    if reference_task_ids:
+        ids = [reference_task_ids] if isinstance(reference_task_ids, str) else reference_task_ids
+        message = replace(message, reference_task_ids=[*message.reference_task_ids, *ids])
     configuration = None
-    if history_length is not None or not blocking:
+    if history_length is not None or push is not None or not blocking:
         configuration = SendMessageConfiguration(
-            history_length=history_length, return_immediately=not blocking
+            task_push_notification_config=None if push is None else _webhook(push),
+            history_length=history_length,
+            return_immediately=not blocking,
         )
     return SendMessageRequest(message, configuration, metadata)
 
 
 class A2AClient:
-    """Calls the agent at `url`, which may be its base, its card or its JSON-RPC endpoint.
+    """Calls the agent at `url`, which may be its base, its card or its endpoint.
 
     Tokens and `headers` go only to that URL's origin and to `trusted_origins`. `credentials`
     fetch and renew tokens; `token_validator` checks each one before it is sent.
-    `version` pins "1.0" or "0.3". `rpc_path` names the endpoint under `url`, so that no card is
-    needed. `timeout` is the default deadline of each call, in seconds; without one a call takes
-    as long as its task does. A `session` that is given stays open when the client closes.
+    `version` pins "1.0" or "0.3", and `binding` "JSONRPC" or "HTTP+JSON". `rpc_path` names the
+    endpoint under `url`, so that no card is needed. `card_key` is the public key, or the keys, of
+    which one must have signed the card. `extensions` are URIs to activate. `timeout` is the
+    default deadline of each call, in seconds; without one a call takes as long as its task does.
+    A `session` that is given stays open when the client closes.
     """
 
     def __init__(
@@ -96,13 +114,13 @@ class A2AClient:
         trusted_origins: Iterable[str] = (),
         session: aiohttp.ClientSession | None = None,
         version: str | None = None,
+        binding: str | None = None,
+        tenant: str | None = None,
+        extensions: Iterable[str] = (),
+        card_key: TrustedKeys | None = None,
         rpc_path: str | None = None,
         timeout: float | None = None,
     ) -> None:
-        try:
-            wire = wire_for(str(version)) if version else None
-        except VersionNotSupportedError as error:
-            raise UsageError(error.message) from error
         http = Http(
             url,
             auth_token=auth_token,
@@ -111,9 +129,11 @@ class A2AClient:
             headers=headers,
             trusted_origins=trusted_origins,
             session=session,
+            extensions=extensions,
         )
         self.url = shown(http.url)
-        self._remote = Remote(http, wire, rpc_path)
+        verifier = None if card_key is None else CardVerifier(card_key)
+        self._remote = Remote(http, pins_for(version, binding, tenant), rpc_path, verifier)
         self._timeout = timeout
         self._pauses = Pauses()
 
@@ -129,12 +149,22 @@ class A2AClient:
     async def close(self) -> None:
         await self._remote.http.close()
 
+    @property
+    def active_extensions(self) -> frozenset[str]:
+        """The extensions that the agent said it activated for the latest send or stream."""
+        return self._remote.active_extensions
+
     async def get_agent_card(
         self, *, refresh: bool = False, **options: Unpack[CallOptions]
     ) -> AgentCard:
         """The agent's card, fetched once unless `refresh` is set."""
         seconds, headers = self._settings(**options)
         return await Deadline(seconds).bound(self._remote.card(headers, refresh=refresh))
+
+    async def get_extended_agent_card(self, **options: Unpack[CallOptions]) -> AgentCard:
+        """The card that the agent shows to this caller once it is authenticated."""
+        seconds, headers = self._settings(**options)
+        return await Deadline(seconds).bound(self._remote.extended_card(headers))
 
     async def send(
         self,
@@ -145,14 +175,26 @@ class A2AClient:
         metadata: Metadata | None = None,
         blocking: bool = True,
         history_length: int | None = None,
+        reference_task_ids: Iterable[str] = (),
+        push: TaskPushNotificationConfig | str | None = None,
         **options: Unpack[CallOptions],
     ) -> Task | Message:
         """Sends a message and waits until its task ends or pauses, or for a direct reply.
 
         `content` is text, bytes, data (a dict or a Struct), a `Part`, a list of those, or a
-        `Message`. Raises `RemoteTaskError` if the task ends failed, rejected or canceled.
+        `Message`. `push` is a webhook for the task's updates.
+        Raises `RemoteTaskError` if the task ends failed, rejected or canceled.
         """
-        request = _send_request(content, task_id, context_id, metadata, history_length, blocking)
+        request = _send_request(
+            content,
+            task_id,
+            context_id,
+            metadata,
+            history_length,
+            reference_task_ids,
+            push,
+            blocking,
+        )
         seconds, headers = self._settings(**options)
         deadline = Deadline(seconds)
         self._pauses.answer(request.message.task_id)
@@ -183,10 +225,14 @@ class A2AClient:
         context_id: str | None = None,
         metadata: Metadata | None = None,
         history_length: int | None = None,
+        reference_task_ids: Iterable[str] = (),
+        push: TaskPushNotificationConfig | str | None = None,
         **options: Unpack[CallOptions],
     ) -> Stream:
         """Like `send`, but gives the turn's events as they happen."""
-        request = _send_request(content, task_id, context_id, metadata, history_length)
+        request = _send_request(
+            content, task_id, context_id, metadata, history_length, reference_task_ids, push
+        )
         return self._follow(request, options)
 
     def subscribe(self, task_id: str, **options: Unpack[CallOptions]) -> Stream:
@@ -220,7 +266,7 @@ class A2AClient:
         history_length: int | None = None,
         page_size: int | None = None,
         **options: Unpack[CallOptions],
-    ) -> TaskListing:
+    ) -> Listing[Task]:
         """The caller's tasks, for `async for` or `await`. `timeout` is for each page."""
         since = updated_after and updated_after.astimezone(UTC).isoformat().replace("+00:00", "Z")
         filters = {
@@ -236,12 +282,46 @@ class A2AClient:
         except InvalidParamsError as error:
             raise UsageError(error.message) from error
 
-        async def fetch_page(token: str | None) -> ListTasksResponse:
-            page_request = replace(request, page_token=token)
-            page: ListTasksResponse = await self._call(operations.LIST, page_request, options)
-            return page
+        async def fetch_page(token: str | None) -> tuple[list[Task], str]:
+            page = await self._call(operations.LIST, replace(request, page_token=token), options)
+            return page.tasks, page.next_page_token
 
-        return TaskListing(fetch_page)
+        return Listing(fetch_page)
+
+    async def create_push_config(
+        self, task_id: str, push: TaskPushNotificationConfig | str, **options: Unpack[CallOptions]
+    ) -> TaskPushNotificationConfig:
+        """Has the task's updates sent to a webhook. Gives the config as stored, with its `id`."""
+        sent = replace(_webhook(push), task_id=task_id)
+        stored: TaskPushNotificationConfig = await self._call(operations.CREATE_PUSH, sent, options)
+        return stored
+
+    async def get_push_config(
+        self, task_id: str, config_id: str, **options: Unpack[CallOptions]
+    ) -> TaskPushNotificationConfig:
+        request = PushConfigRequest(task_id, config_id)
+        config: TaskPushNotificationConfig = await self._call(operations.GET_PUSH, request, options)
+        return config
+
+    def list_push_configs(
+        self, task_id: str, **options: Unpack[CallOptions]
+    ) -> Listing[TaskPushNotificationConfig]:
+        """The task's webhooks, for `async for` or `await`."""
+
+        async def fetch_page(token: str | None) -> tuple[list[TaskPushNotificationConfig], str]:
+            request = PushConfigRequest(task_id, page_token=token)
+            page = await self._call(operations.LIST_PUSH, request, options)
+            return page.configs, page.next_page_token
+
+        return Listing(fetch_page)
+
+    async def delete_push_config(
+        self, task_id: str, config_id: str, **options: Unpack[CallOptions]
+    ) -> None:
+        if not config_id:
+            # Some servers would take that to mean all of the task's configs.
+            raise UsageError("`config_id` must name the config to delete")
+        await self._call(operations.DELETE_PUSH, PushConfigRequest(task_id, config_id), options)
 
     async def send_rpc(
         self,

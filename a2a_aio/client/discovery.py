@@ -5,20 +5,22 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterator
 from ipaddress import ip_address
+from typing import Any
 
 import msgspec
 from yarl import URL
 
-from ..protocol.card import CARD_PATHS, JSONRPC, AgentCard
+from ..protocol.card import CARD_PATHS, JSONRPC, REST, AgentCard, AgentInterface
 from ..protocol.errors import (
     InvalidAgentResponseError,
     ProtocolError,
     TransportError,
     UnsupportedOperationError,
+    UsageError,
     VersionNotSupportedError,
 )
 from ..protocol.reading import convert_card, parse
-from ..protocol.wire import V03, V1, VERSION_HEADER, Wire, minor_version
+from ..protocol.wire import V03, V1, VERSION_HEADER, Wire, minor_version, wire_for
 from .http import Headers, Http, describe, read_body, shown
 
 MAX_CARD_BYTES = 8 * 2**20
@@ -33,17 +35,45 @@ class Endpoint(msgspec.Struct, frozen=True):
     url: URL
     wire: Wire
     tenant: str | None = None
+    binding: str = JSONRPC
+
+
+class Pins(msgspec.Struct, frozen=True):
+    """What the user has decided. The card decides the rest."""
+
+    wire: Wire | None = None
+    binding: str | None = None
+    tenant: str | None = None
 
 
 class FoundCard(msgspec.Struct, frozen=True):
     card: AgentCard
+    json: dict[str, Any]
     served_at: URL
-    # The URL that the user gave, where the card shows that to be the endpoint.
-    endpoint: URL | None = None
+    # The card's own name for the URL that the user gave, where that is an endpoint.
+    given_as: str | None = None
 
 
 class NoCardError(TransportError):
     """The host answers, but has no card for this agent."""
+
+
+def pins_for(version: str | None, binding: str | None, tenant: str | None) -> Pins:
+    try:
+        wire = wire_for(str(version)) if version else None
+    except VersionNotSupportedError as error:
+        raise UsageError(error.message) from error
+    known = _binding_named(str(binding)) if binding else None
+    if binding and not known:
+        raise UsageError(f"`binding` must be {JSONRPC!r} or {REST!r}, not {binding!r}")
+    if tenant is not None and not (tenant and isinstance(tenant, str)):
+        raise UsageError("`tenant` must be a string that is not empty")
+    if known == REST or tenant:
+        # 0.3 has no place for a tenant, so falling back to it would reach the wrong tasks.
+        if wire is V03:
+            raise UsageError(f"{'`tenant`' if tenant else REST} needs version 1.0, not 0.3")
+        wire = V1
+    return Pins(wire, known, tenant)
 
 
 def under(base: URL, path: str) -> URL:
@@ -88,7 +118,7 @@ async def find_card(http: Http, headers: Headers | None) -> FoundCard:
 async def _fetch(http: Http, url: URL, headers: Headers | None) -> FoundCard:
     try:
         async with asyncio.timeout(CARD_SECONDS):
-            response = await http.request(url, _CARD_HEADERS, None, headers)
+            response = await http.request("GET", url, _CARD_HEADERS, None, headers, is_card=True)
             body = await read_body(response, MAX_CARD_BYTES)
     except TimeoutError as error:
         raise TransportError(f"no answer from {shown(url)} in {CARD_SECONDS} s") from error
@@ -96,12 +126,12 @@ async def _fetch(http: Http, url: URL, headers: Headers | None) -> FoundCard:
         kind = TransportError if response.status in _PASSING_TROUBLE else NoCardError
         raise kind(describe(response), status=response.status)
     try:
-        card = convert_card(parse(body))
+        card = convert_card(json := parse(body))
     except (ProtocolError, ValueError, RecursionError):
         card = AgentCard()
     if not (card.name or card.supported_interfaces):
         raise NoCardError(f"{describe(response)}, which is not a card", status=response.status)
-    return FoundCard(card, response.url)
+    return FoundCard(card, json, response.url)
 
 
 def _claimed(found: FoundCard, http: Http) -> FoundCard | None:
@@ -112,15 +142,17 @@ def _claimed(found: FoundCard, http: Http) -> FoundCard | None:
         path = _reachable(interface.url, found.served_at, http).path.rstrip("/")
         # An agent behind a proxy may not know the prefix that it is served under.
         if given in (path, prefix + path):
-            is_rpc = _is_jsonrpc(interface.protocol_binding)
-            return FoundCard(found.card, found.served_at, http.url if is_rpc else None)
+            return msgspec.structs.replace(found, given_as=interface.url)
         if path.startswith(f"{given}/"):
             return found
     return None
 
 
-def _is_jsonrpc(binding: str) -> bool:
-    return binding.upper().replace("-", "").replace("_", "").startswith(JSONRPC)
+def _binding_named(name: str) -> str | None:
+    letters = "".join(filter(str.isalpha, name.upper()))
+    if letters.startswith(JSONRPC):
+        return JSONRPC
+    return REST if letters in ("HTTPJSON", "REST") else None
 
 
 def _names_its_own_machine(url: URL, served_at: URL) -> bool:
@@ -151,34 +183,62 @@ def _reachable(text: str, served_at: URL, http: Http) -> URL:
         return _base_of(served_at)
 
 
-def endpoints_at(url: URL, version: Wire | None) -> list[Endpoint]:
+def endpoints_at(url: URL, pins: Pins) -> list[Endpoint]:
     """With no card, 0.3 goes first: some old servers take 1.0's methods and misread its parts."""
-    return [Endpoint(url, wire) for wire in ((version,) if version else (V03, V1))]
+    wires = (pins.wire,) if pins.wire else (V03, V1)
+    return [Endpoint(url, wire, pins.tenant, pins.binding or JSONRPC) for wire in wires]
 
 
-def endpoints_of(found: FoundCard, http: Http, version: Wire | None) -> list[Endpoint]:
-    """The endpoints to try, best first. Cards misstate their version, so both are listed."""
+def _major(interface: AgentInterface) -> str:
+    return minor_version(interface.protocol_version.lstrip("vV")).partition(".")[0]
+
+
+def _offers(found: FoundCard, http: Http, pins: Pins) -> list[Endpoint]:
+    """The card's interfaces that we can use, in its order."""
     interfaces = found.card.supported_interfaces
-    if not interfaces:
-        if found.served_at.path.endswith(".json") and found.served_at == http.url:
-            raise InvalidAgentResponseError(f"the card at {shown(http.url)} names no endpoint")
-        return endpoints_at(http.url, version)
-    spoken = [item for item in interfaces if _is_jsonrpc(item.protocol_binding)]
+    spoken = []
+    for interface in interfaces:
+        binding = _binding_named(interface.protocol_binding)
+        wire = V03 if _major(interface) in ("0", "") else V1
+        is_allowed = pins.binding in (None, binding)
+        if binding and is_allowed and (binding == JSONRPC or V03 not in (wire, pins.wire)):
+            spoken.append((interface, binding, wire))
     if not spoken:
-        offered = ", ".join(sorted({item.protocol_binding for item in interfaces}))
-        raise UnsupportedOperationError(f"the agent offers only {offered}; this needs {JSONRPC}")
-    offers: dict[Wire, Endpoint] = {}
-    for interface in spoken:
-        major = minor_version(interface.protocol_version.lstrip("vV")).partition(".")[0]
-        wire = V03 if major in ("0", "") else V1
+        names = {f"{item.protocol_binding} {item.protocol_version}" for item in interfaces}
+        needed = pins.binding or (JSONRPC if pins.wire is V03 else f"{JSONRPC}, or {REST}")
+        raise UnsupportedOperationError(
+            f"the agent offers only {', '.join(sorted(names))}; this needs "
+            f"{needed.replace(REST, f'{REST} 1.0')}"
+        )
+    offers = []
+    for interface, binding, wire in spoken:
+        major = _major(interface)
         if major.isdigit() and major not in ("0", "1") and len(spoken) > 1:
             continue
-        url = _reachable(interface.url, found.served_at, http)
-        if found.endpoint and (not offers or url.path == found.endpoint.path):
-            url = found.endpoint
-        offers.setdefault(wire, Endpoint(url, wire, interface.tenant))
+        is_given = interface.url == found.given_as
+        url = http.url if is_given else _reachable(interface.url, found.served_at, http)
+        offers.append(Endpoint(url, wire, interface.tenant, binding))
     if not offers:
         raise VersionNotSupportedError("the agent offers neither A2A 1.0 nor 0.3")
-    best = offers.get(V1) or offers[V03]
-    wires = [version] if version else [best.wire, V03 if best.wire is V1 else V1]
-    return [offers.get(wire) or Endpoint(best.url, wire, best.tenant) for wire in wires]
+    return offers
+
+
+def endpoints_of(found: FoundCard, http: Http, pins: Pins) -> list[Endpoint]:
+    """The endpoints to try, best first. Cards misstate their version, so JSON-RPC lists both."""
+    if not found.card.supported_interfaces:
+        if found.served_at.path.endswith(".json") and found.served_at == http.url:
+            raise InvalidAgentResponseError(f"the card at {shown(http.url)} names no endpoint")
+        return endpoints_at(http.url, pins)
+    offers = _offers(found, http, pins)
+    if pins.wire:
+        offers = [offer for offer in offers if offer.wire is pins.wire] or offers
+    if pins.tenant:
+        offers = [offer for offer in offers if offer.tenant == pins.tenant] or offers
+    if found.given_as:
+        offers = [offer for offer in offers if offer.url == http.url] or offers
+    by_wire = {offer.wire: offer for offer in offers[::-1] if offer.binding == offers[0].binding}
+    best = by_wire.get(V1) or by_wire[V03]
+    if pins.wire or best.binding == REST:
+        return [Endpoint(best.url, pins.wire or V1, pins.tenant or best.tenant, best.binding)]
+    other = V03 if best.wire is V1 else V1
+    return [best, by_wire.get(other) or Endpoint(best.url, other, best.tenant)]

@@ -28,9 +28,9 @@ from ..protocol.operations import (
     TaskRequest,
 )
 from .http import Deadline, Headers
-from .jsonrpc import Events
 from .pauses import Pauses
 from .remote import Remote
+from .responses import Events
 from .turn import StaleSnapshotError, StreamEvent, Turn
 
 # The waits before each try at a cut stream. Together they outlast a server's restart.

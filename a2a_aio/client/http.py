@@ -22,6 +22,7 @@ from ..protocol.errors import (
     TransportError,
     UsageError,
 )
+from ..protocol.wire import EXTENSIONS_HEADERS
 from .login import Login
 
 T = TypeVar("T")
@@ -34,8 +35,9 @@ CONNECT_SECONDS = 30
 
 _NO_TOTAL_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS)
 _NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
-# A 301, 302 or 303 would turn a POST into a GET.
-_REDIRECTS = {"GET": (301, 302, 303, 307, 308), "POST": (307, 308)}
+_CARD_REDIRECTS = (301, 302, 303, 307, 308)
+# The others would turn a POST into a GET, and often lead to a login page.
+_CALL_REDIRECTS = (307, 308)
 _KEEPALIVE_OPTIONS = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 
 
@@ -60,6 +62,10 @@ def shown(url: URL) -> str:
 
 def describe(response: aiohttp.ClientResponse) -> str:
     return f"{shown(response.url)} answered HTTP {response.status} ({response.content_type})"
+
+
+def unwritable(error: Exception) -> UsageError:
+    return UsageError(f"the request cannot be written as JSON: {error}")
 
 
 class Deadline:
@@ -104,6 +110,18 @@ def _checked(headers: Headers | None) -> dict[str, str]:
     return checked
 
 
+def _extension_headers(extensions: Iterable[str]) -> dict[str, str]:
+    uris = [extensions] if isinstance(extensions, str) else list(extensions)
+    if not all(isinstance(uri, str) and uri and "," not in uri for uri in uris):
+        raise UsageError("`extensions` must be a list of URIs, none with a comma")
+    return _checked(dict.fromkeys(EXTENSIONS_HEADERS, ",".join(uris))) if uris else {}
+
+
+def extensions_in(response: aiohttp.ClientResponse) -> frozenset[str]:
+    values = (value for name in EXTENSIONS_HEADERS for value in response.headers.getall(name, ()))
+    return frozenset(filter(None, map(str.strip, ",".join(values).split(","))))
+
+
 def with_token(headers: Headers | None, auth_token: str | None) -> Headers | None:
     if not auth_token:
         return headers
@@ -125,7 +143,9 @@ class Http:
         headers: Headers | None,
         trusted_origins: Iterable[str],
         session: aiohttp.ClientSession | None,
+        extensions: Iterable[str],
     ) -> None:
+        self.extension_headers = _extension_headers(extensions)
         given = parse_url(url)
         self.url = given.with_user(None).with_fragment(None)
         if auth_token and credentials:
@@ -165,33 +185,46 @@ class Http:
         return self._session
 
     async def request(
-        self, url: URL, protocol: Headers, body: bytes | None, headers: Headers | None
+        self,
+        method: str,
+        url: URL,
+        protocol: Headers,
+        body: bytes | None,
+        headers: Headers | None,
+        is_card: bool = False,
     ) -> aiohttp.ClientResponse:
-        """A POST of `body`, or a GET. `protocol` goes anywhere; `headers` are the user's."""
+        """`protocol` goes anywhere; `headers` are the user's."""
+        if self.extension_headers and not is_card:
+            protocol = {**protocol, **self.extension_headers}
         private = self._private | _checked(headers) if headers else self._private
         login = self.login
         if "authorization" in private or login.credentials is None:
-            return await self._request(url, protocol, body, private)
+            return await self._request(method, url, protocol, body, private, is_card)
         # Cards are mostly public, and one may be what says where tokens come from.
-        token = {} if body is None else {"authorization": await login.authorization()}
-        response = await self._request(url, protocol, body, private | token)
+        token = {} if is_card else {"authorization": await login.authorization()}
+        response = await self._request(method, url, protocol, body, private | token, is_card)
         if response.status != 401 or not (token or login.credentials.token_url):
             return response
         response.release()
         token = {"authorization": await login.authorization(token.get("authorization", ""))}
-        return await self._request(url, protocol, body, private | token)
+        return await self._request(method, url, protocol, body, private | token, is_card)
 
     async def _request(
-        self, url: URL, protocol: Headers, body: bytes | None, private: dict[str, str]
+        self,
+        method: str,
+        url: URL,
+        protocol: Headers,
+        body: bytes | None,
+        private: dict[str, str],
+        is_card: bool,
     ) -> aiohttp.ClientResponse:
-        method = "GET" if body is None else "POST"
         if "authorization" in private:
             await self.login.check(private["authorization"])
         for redirects in range(MAX_REDIRECTS + 1):
             sent = {**protocol, **private}
             if (private or self._session_is_private) and (redirects or not self.trusts(url)):
                 # A card is public, so it can be fetched from elsewhere without them.
-                if body is not None or self._session_is_private:
+                if not is_card or self._session_is_private:
                     raise UsageError(
                         f"the agent redirects to {shown(url)}, and credentials and headers never "
                         "follow a redirect; call that URL if it is the agent's"
@@ -218,7 +251,7 @@ class Http:
                 raise TransportError(f"no answer from {shown(url)}: {_cause(error)}") from _safe(
                     error
                 )
-            if response.status not in _REDIRECTS[method]:
+            if response.status not in (_CARD_REDIRECTS if is_card else _CALL_REDIRECTS):
                 return response
             response.release()
             url = _redirect_target(response)

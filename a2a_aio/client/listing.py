@@ -1,36 +1,37 @@
-"""The pages of a task list, as one sequence."""
+"""The pages of a list, as one sequence."""
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from ..protocol.errors import InvalidAgentResponseError
-from ..protocol.model import Task
-from ..protocol.operations import ListTasksResponse
+
+T = TypeVar("T")
 
 
-class TaskListing:
-    """`async for` fetches pages as they are needed; `await` gives all the tasks as a list."""
+class Listing(Generic[T]):
+    """`async for` fetches pages as they are needed; `await` gives all the items as a list."""
 
-    def __init__(self, fetch_page: Callable[[str | None], Awaitable[ListTasksResponse]]) -> None:
+    def __init__(self, fetch_page: Callable[[str | None], Awaitable[tuple[list[T], str]]]) -> None:
+        """`fetch_page` takes a page's token, and gives its items and the next token."""
         self._fetch_page = fetch_page
 
-    async def __aiter__(self) -> AsyncIterator[Task]:
+    async def __aiter__(self) -> AsyncIterator[T]:
         token: str | None = None
         followed: set[str] = set()
         while True:
-            page = await self._fetch_page(token)
-            for task in page.tasks:
-                yield task
-            if not (token := page.next_page_token):
+            items, token = await self._fetch_page(token)
+            for item in items:
+                yield item
+            if not token:
                 return
             if token in followed:
-                raise InvalidAgentResponseError("the agent's list of tasks goes round in a circle")
+                raise InvalidAgentResponseError("the agent's list goes round in a circle")
             followed.add(token)
 
-    def __await__(self) -> Generator[Any, None, list[Task]]:
+    def __await__(self) -> Generator[Any, None, list[T]]:
         return self._all().__await__()
 
-    async def _all(self) -> list[Task]:
-        return [task async for task in self]
+    async def _all(self) -> list[T]:
+        return [item async for item in self]

@@ -6,45 +6,69 @@ import asyncio
 from functools import partial
 from typing import Any
 
-from ..protocol.card import AgentCard
+from ..auth.signing import CardVerifier
+from ..protocol.card import JSONRPC, AgentCard
 from ..protocol.errors import (
+    InvalidAgentResponseError,
     InvalidRequestError,
     MethodNotFoundError,
     TransportError,
+    UsageError,
     VersionNotSupportedError,
 )
 from ..protocol.jsonrpc import METHODS
-from ..protocol.operations import Operation
-from ..protocol.wire import Wire
-from . import jsonrpc
+from ..protocol.operations import EXTENDED_CARD, SEND, STREAM, ExtendedCardRequest, Operation
+from ..protocol.reading import convert_card
+from ..protocol.wire import V1
+from . import jsonrpc, rest
 from .discovery import (
     Endpoint,
     FoundCard,
     NoCardError,
+    Pins,
     endpoints_at,
     endpoints_of,
     find_card,
     under,
 )
-from .http import Headers, Http
+from .http import Headers, Http, extensions_in
+from .responses import Events, read_result
 
 # How servers refuse a version that they do not speak. Each means that nothing ran.
 _WRONG_VERSION = (MethodNotFoundError, VersionNotSupportedError, InvalidRequestError)
 
 
 class Remote:
-    def __init__(self, http: Http, version: Wire | None, rpc_path: str | None) -> None:
+    def __init__(
+        self, http: Http, pins: Pins, rpc_path: str | None, verifier: CardVerifier | None
+    ) -> None:
+        if rpc_path and verifier:
+            raise UsageError("`rpc_path` skips the card, so `card_key` would check nothing")
         self.http = http
         http.login.get_card = partial(self.card, None)
-        self._version = version
+        self.active_extensions: frozenset[str] = frozenset()
+        self._pins = pins
+        self._verifier = verifier
         self._found: FoundCard | None = None
         self._no_card: NoCardError | None = None
         self._finding = asyncio.Lock()
-        self._endpoints = endpoints_at(under(http.url, rpc_path), version) if rpc_path else []
+        self._endpoints = endpoints_at(under(http.url, rpc_path), pins) if rpc_path else []
 
     async def card(self, headers: Headers | None, *, refresh: bool = False) -> AgentCard:
-        self._found = found = (not refresh and self._found) or await find_card(self.http, headers)
-        return found.card
+        if refresh or self._found is None:
+            found = await find_card(self.http, headers)
+            if self._verifier:
+                self._verifier.verify(found.json)
+            self._found = found
+        return self._found.card
+
+    async def extended_card(self, headers: Headers | None) -> AgentCard:
+        json = await self.call(EXTENDED_CARD, ExtendedCardRequest(), headers)
+        if not isinstance(json, dict):
+            raise InvalidAgentResponseError("the agent's extended card is not a JSON object")
+        if self._verifier:
+            self._verifier.verify(json)
+        return convert_card(json)
 
     async def may_stream(self, headers: Headers | None) -> bool:
         """With no card to say, the only way to know is to try."""
@@ -61,16 +85,34 @@ class Remote:
         try:
             await self.card(headers)
         except NoCardError as error:
+            if self._verifier:
+                raise
             self._no_card = error
-            return endpoints_at(self.http.url, self._version)
+            return endpoints_at(self.http.url, self._pins)
         assert self._found is not None
         self._no_card = None
-        return endpoints_of(self._found, self.http, self._version)
+        return endpoints_of(self._found, self.http, self._pins)
+
+    async def _call_at(
+        self, endpoint: Endpoint, operation: Operation, params: Any, headers: Headers | None
+    ) -> Any:
+        if endpoint.binding == JSONRPC:
+            form = jsonrpc.FORM
+            response = await jsonrpc.request(self.http, endpoint, operation, params, headers)
+        else:
+            form = rest.FORM
+            response = await rest.request(self.http, endpoint, operation, params, headers)
+        if self.http.extension_headers and operation in (SEND, STREAM):
+            self.active_extensions = extensions_in(response)
+        if operation.streams:
+            return await Events.open(response, form)
+        return await read_result(response, form, operation)
 
     async def call(self, operation: Operation, params: Any, headers: Headers | None) -> Any:
+        """The operation's result; for one that streams, its `Events`, once the first has come."""
         endpoints = self._endpoints or await self._discover(headers)
         try:
-            return await jsonrpc.call(self.http, endpoints[0], operation, params, headers)
+            return await self._call_at(endpoints[0], operation, params, headers)
         except _WRONG_VERSION as error:
             if len(endpoints) == 1:
                 raise
@@ -82,7 +124,7 @@ class Remote:
                 raise TransportError(f"{error}; {self._no_card}", status=error.status) from error
             raise
         try:
-            result = await jsonrpc.call(self.http, endpoints[1], operation, params, headers)
+            result = await self._call_at(endpoints[1], operation, params, headers)
         except _WRONG_VERSION:
             raise refusal from None
         self._endpoints = endpoints[::-1]
@@ -91,6 +133,12 @@ class Remote:
     async def call_raw(self, method: str, params: Any, headers: Headers | None) -> dict[str, Any]:
         endpoints = await self._discover(headers)
         wire = METHODS[method][1] if method in METHODS else endpoints[0].wire
+        if self._found and endpoints[0].binding != JSONRPC:
+            endpoints = endpoints_of(self._found, self.http, Pins(wire, JSONRPC))
         endpoint = next((item for item in endpoints if item.wire is wire), None)
         endpoint = endpoint or Endpoint(endpoints[0].url, wire)
+        if self._pins.tenant:
+            if wire is not V1 or not isinstance(params, dict):
+                raise UsageError("`tenant` needs a 1.0 method, and its parameters as a dict")
+            params = {"tenant": self._pins.tenant} | params
         return await jsonrpc.call_raw(self.http, endpoint, method, params, headers)

@@ -1,0 +1,230 @@
+"""Reads a response of either binding as a result, a stream of events, or an error."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from aiohttp import ClientResponse
+
+from ..protocol.errors import (
+    ERRORS_BY_CODE,
+    A2AError,
+    InternalError,
+    InvalidAgentResponseError,
+    InvalidParamsError,
+    ParseError,
+    ProtocolError,
+    TransportError,
+    error_for,
+)
+from ..protocol.model import Event, StreamResponse
+from ..protocol.operations import DELETE_PUSH, EXTENDED_CARD, STREAM, Operation
+from ..protocol.reading import convert, parse
+from ..protocol.sse import SSEParser
+from .http import MAX_RESPONSE_BYTES, describe, read_body, read_some
+
+SSE = "text/event-stream"
+JSON = "application/json"
+# Refusals of the request as HTTP. Their status says more than any A2A error in the body.
+_HTTP_REFUSALS = (401, 403, 408, 413, 429, 502, 503, 504)
+# How long the end of a body may trail its closing event, for the connection to be used again.
+_LINGER_SECONDS = 0.05
+
+_CODES_BY_NAME = {kind.reason: code for code, kind in ERRORS_BY_CODE.items()} | {
+    "INVALID_ARGUMENT": InvalidParamsError.code,
+    "INTERNAL": InternalError.code,
+}
+
+
+class Form(msgspec.Struct, frozen=True):
+    """How a binding wraps its results."""
+
+    # Strict and quick. The next two take what these decode.
+    decoders: dict[Operation, Callable[[bytes], Any]]
+    result_of: Callable[[Any], Any]
+    event_of: Callable[[Any], Event]
+    # For all that the decoders refuse: takes parsed JSON, and raises the error that it states.
+    result_in: Callable[[dict[str, Any]], Any]
+
+
+def _details(error: dict[str, Any]) -> list[Any]:
+    details = error.get("details")
+    return details if isinstance(details, list) else []
+
+
+def _a2a_code(error: Any) -> int | None:
+    """JSON-RPC gives the code itself. A google.rpc.Status has an HTTP code, and names the error."""
+    if not isinstance(error, dict):
+        return None
+    code = error.get("code")
+    if str(code).startswith("-"):
+        return code if isinstance(code, int) else ProtocolError.code
+    reasons = [item.get("reason") for item in _details(error) if isinstance(item, dict)]
+    codes = (_CODES_BY_NAME.get(str(name)) for name in (*reasons, error.get("status")))
+    return next(filter(None, codes), None)
+
+
+def error_in(reply: Any) -> ProtocolError | None:
+    error = reply.get("error") if isinstance(reply, dict) else None
+    if not error:
+        return None
+    if not isinstance(error, dict):
+        return ProtocolError(str(error))
+    code = _a2a_code(error) or error.get("code")
+    return error_for(
+        code if isinstance(code, int) else ProtocolError.code,
+        str(error.get("message") or f"the agent answered with error {code}"),
+        error.get("data", error.get("details")),
+    )
+
+
+def enveloped_result(reply: dict[str, Any]) -> Any:
+    if error := error_in(reply):
+        raise error
+    if "result" not in reply:
+        raise InvalidAgentResponseError("the agent's answer has neither `result` nor `error`")
+    return reply["result"]
+
+
+def _converted(json: Any, kind: type[Any]) -> Any:
+    try:
+        return convert(json, kind)
+    except (InvalidParamsError, RecursionError) as error:
+        raise InvalidAgentResponseError(f"the agent's answer cannot be read: {error}") from error
+
+
+def reply_in(response: ClientResponse, body: bytes) -> dict[str, Any]:
+    """The JSON object in a body. Anything else is an error that says what came."""
+    try:
+        reply = parse(body)
+    except ParseError as error:
+        if response.status < 300:
+            raise InvalidAgentResponseError(f"{describe(response)}: {error}") from error
+        reply = None
+    if response.status >= 300:
+        stated = reply.get("error") if isinstance(reply, dict) else None
+        if response.status in _HTTP_REFUSALS or _a2a_code(stated) is None:
+            detail = error_in(reply) or (reply.get("detail") if isinstance(reply, dict) else None)
+            summary = f"{describe(response)}: {detail}" if detail else describe(response)
+            raise TransportError(summary, status=response.status)
+    if not isinstance(reply, dict):
+        raise InvalidAgentResponseError(f"{describe(response)}, which is not a JSON object")
+    return reply
+
+
+async def read_result(response: ClientResponse, form: Form, operation: Operation) -> Any:
+    """Of an operation that does not stream. A card comes as JSON, for its signature's sake."""
+    body = await read_body(response)
+    if operation is DELETE_PUSH:
+        # Success comes as no body, {}, a null result or none.
+        if (body.strip() or response.status >= 300) and (
+            error := error_in(reply_in(response, body))
+        ):
+            raise error
+        return None
+    if operation is EXTENDED_CARD:
+        return form.result_in(reply_in(response, body))
+    if response.status == 200:
+        with suppress(ValueError, RecursionError):
+            return form.result_of(form.decoders[operation](body))
+    return _converted(form.result_in(reply_in(response, body)), operation.result)
+
+
+def _read_event(data: bytes) -> Event | None:
+    """None for what servers put between events, such as `[DONE]` or a ping with data."""
+    if not data.lstrip().startswith(b"{"):
+        return None
+    try:
+        reply = parse(data)
+    except ParseError as error:
+        raise InvalidAgentResponseError(f"a stream's event cannot be read: {error}") from error
+    if "jsonrpc" not in reply and "result" not in reply:
+        with suppress(InvalidParamsError):
+            return convert(reply, StreamResponse).event
+        if "error" not in reply:
+            return None
+    event: Event = _converted(enveloped_result(reply), StreamResponse).event
+    return event
+
+
+class Events:
+    """The events of one response. Made from a list, it is a response that is already over."""
+
+    _form: Form
+
+    def __init__(self, ready: list[Event]) -> None:
+        self._ready = ready
+        self._response: ClientResponse | None = None
+        self._parser = SSEParser(MAX_RESPONSE_BYTES)
+        self._error: A2AError | None = None
+
+    @classmethod
+    async def open(cls, response: ClientResponse, form: Form) -> Events:
+        """Returns once the first event has come."""
+        if response.content_type.endswith(("/json", "+json")) or response.status >= 300:
+            reply = reply_in(response, await read_body(response))
+            return cls([_converted(form.result_in(reply), StreamResponse).event])
+        events = cls([])
+        events._response, events._form = response, form
+        try:
+            if response.content_type != SSE:
+                raise InvalidAgentResponseError(f"{describe(response)} where {SSE} was expected")
+            # A refusal may come as the first event, and must be raised as any other call's is.
+            await events.wait()
+        except BaseException:
+            events.close()
+            raise
+        return events
+
+    async def read(self) -> list[Event]:
+        """The events that have arrived, waiting for at least one; none at the end."""
+        await self.wait()
+        ready, self._ready = self._ready, []
+        return ready
+
+    async def wait(self) -> bool:
+        """Whether there is another event."""
+        while not self._ready:
+            if self._error:
+                raise self._error
+            if self._response is None:
+                return False
+            if chunk := await read_some(self._response):
+                self._decode(self._parser.feed(chunk))
+            else:
+                # Some servers leave out the last blank line. Half an event is only a cut.
+                self._decode(self._parser.feed(b"\n\n"))
+                if isinstance(self._error, InvalidAgentResponseError):
+                    self._error = None
+                self.close()
+        return True
+
+    def _decode(self, frames: list[bytes]) -> None:
+        decode, event_of = self._form.decoders[STREAM], self._form.event_of
+        for data in frames:
+            try:
+                event: Event | None = event_of(decode(data))
+            except (ValueError, RecursionError):
+                try:
+                    event = _read_event(data)
+                except A2AError as error:
+                    # It waits its turn, behind the events that came before it.
+                    self._error = error
+                    return
+            if event is not None:
+                self._ready.append(event)
+
+    async def linger(self) -> None:
+        if self._response and not self._response.content.is_eof():
+            with suppress(TimeoutError, A2AError):
+                async with asyncio.timeout(_LINGER_SECONDS):
+                    await read_body(self._response)
+
+    def close(self) -> None:
+        if self._response:
+            self._response.release()
+            self._response = None
