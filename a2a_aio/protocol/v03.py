@@ -46,16 +46,69 @@ SCHEME_TYPES = {
 }
 
 
+class _Shape(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
+    """What is written for each chunk or call is a Struct: it is cheaper than a dict."""
+
+
+class _TextPart(_Shape, tag_field="kind", tag="text"):
+    text: str
+    metadata: Json | None = None
+
+
+class _Message(_Shape, tag_field="kind", tag="message"):
+    message_id: str
+    role: str
+    parts: list[Any]
+    context_id: str | None = None
+    task_id: str | None = None
+    metadata: Json | None = None
+    extensions: list[str] = []
+    reference_task_ids: list[str] = []
+
+
+class _Artifact(_Shape):
+    artifact_id: str
+    parts: list[Any]
+    name: str | None = None
+    description: str | None = None
+    metadata: Json | None = None
+    extensions: list[str] = []
+
+
+class _Status(_Shape):
+    state: str
+    message: _Message | None = None
+    timestamp: str | None = None
+
+
+class _Task(_Shape, tag_field="kind", tag="task"):
+    id: str
+    context_id: str
+    status: _Status
+    artifacts: list[_Artifact] = []
+    history: list[_Message] = []
+    metadata: Json | None = None
+
+
+class _ArtifactUpdate(_Shape, tag_field="kind", tag="artifact-update"):
+    task_id: str
+    context_id: str
+    artifact: _Artifact
+    append: bool = False
+    last_chunk: bool = False
+    metadata: Json | None = None
+
+
 def _present(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _part(part: Part) -> Json:
+def _part(part: Part) -> _TextPart | Json:
+    if part.text is not None:
+        return _TextPart(part.text, part.metadata)
     metadata = part.metadata
     out: Json
-    if part.text is not None:
-        out = {"kind": "text", "text": part.text}
-    elif part.data is None:
+    if part.data is None:
         file = _present(bytes=part.raw, uri=part.url, name=part.filename, mimeType=part.media_type)
         out = {"kind": "file", "file": file}
     elif isinstance(part.data, dict) or msgspec.json.encode(part.data).startswith(b"{"):
@@ -68,62 +121,49 @@ def _part(part: Part) -> Json:
     return out
 
 
-def _message(message: Message) -> Json:
-    out: Json = {
-        "kind": "message",
-        "messageId": message.message_id,
-        "role": "user" if message.role is Role.USER else "agent",
-        "parts": [_part(part) for part in message.parts],
-    }
-    if message.context_id is not None:
-        out["contextId"] = message.context_id
-    if message.task_id is not None:
-        out["taskId"] = message.task_id
-    if message.metadata is not None:
-        out["metadata"] = message.metadata
-    if message.extensions:
-        out["extensions"] = message.extensions
-    if message.reference_task_ids:
-        out["referenceTaskIds"] = message.reference_task_ids
-    return out
+def _parts(parts: list[Part]) -> list[Any]:
+    # One part is the usual case, and a loop would cost more than the part does.
+    return [_part(parts[0])] if len(parts) == 1 else list(map(_part, parts))
 
 
-def _artifact(artifact: Artifact) -> Json:
-    out: Json = {"artifactId": artifact.artifact_id, "parts": list(map(_part, artifact.parts))}
-    if artifact.name is not None:
-        out["name"] = artifact.name
-    if artifact.description is not None:
-        out["description"] = artifact.description
-    if artifact.metadata is not None:
-        out["metadata"] = artifact.metadata
-    if artifact.extensions:
-        out["extensions"] = artifact.extensions
-    return out
+def _message(message: Message) -> _Message:
+    return _Message(
+        message.message_id,
+        "user" if message.role is Role.USER else "agent",
+        _parts(message.parts),
+        message.context_id,
+        message.task_id,
+        message.metadata,
+        message.extensions,
+        message.reference_task_ids,
+    )
 
 
-def _status(status: TaskStatus) -> Json:
-    out: Json = {"state": LABELS[status.state]}
-    if status.message is not None:
-        out["message"] = _message(status.message)
-    if status.timestamp is not None:
-        out["timestamp"] = status.timestamp
-    return out
+def _artifact(artifact: Artifact) -> _Artifact:
+    return _Artifact(
+        artifact.artifact_id,
+        _parts(artifact.parts),
+        artifact.name,
+        artifact.description,
+        artifact.metadata,
+        artifact.extensions,
+    )
 
 
-def _task(task: Task) -> Json:
-    out: Json = {
-        "kind": "task",
-        "id": task.id,
-        "contextId": task.context_id or "",
-        "status": _status(task.status),
-    }
-    if task.artifacts:
-        out["artifacts"] = list(map(_artifact, task.artifacts))
-    if task.history:
-        out["history"] = list(map(_message, task.history))
-    if task.metadata is not None:
-        out["metadata"] = task.metadata
-    return out
+def _status(status: TaskStatus) -> _Status:
+    message = None if status.message is None else _message(status.message)
+    return _Status(LABELS[status.state], message, status.timestamp)
+
+
+def _task(task: Task) -> _Task:
+    return _Task(
+        task.id,
+        task.context_id or "",
+        _status(task.status),
+        list(map(_artifact, task.artifacts)),
+        list(map(_message, task.history)),
+        task.metadata,
+    )
 
 
 def _status_update(event: TaskStatusUpdateEvent) -> Json:
@@ -137,20 +177,15 @@ def _status_update(event: TaskStatusUpdateEvent) -> Json:
     )
 
 
-def _artifact_update(event: TaskArtifactUpdateEvent) -> Json:
-    out: Json = {
-        "kind": "artifact-update",
-        "taskId": event.task_id,
-        "contextId": event.context_id or "",
-        "artifact": _artifact(event.artifact),
-    }
-    if event.append:
-        out["append"] = True
-    if event.last_chunk:
-        out["lastChunk"] = True
-    if event.metadata is not None:
-        out["metadata"] = event.metadata
-    return out
+def _artifact_update(event: TaskArtifactUpdateEvent) -> _ArtifactUpdate:
+    return _ArtifactUpdate(
+        event.task_id,
+        event.context_id or "",
+        _artifact(event.artifact),
+        event.append,
+        event.last_chunk,
+        event.metadata,
+    )
 
 
 def closing(event: TaskStatusUpdateEvent, task: Task) -> Json:
