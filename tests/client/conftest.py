@@ -6,22 +6,22 @@ import trustme
 
 from a2a_aio import A2AClient
 from a2a_aio.client import follower
-from tests.client.scripted import Scripted
+from tests.client.scripted import Scripted, ScriptedRest
 
 
 @pytest.fixture
 async def new_peer(serve):
-    async def start():
-        peer = Scripted()
+    async def start(kind=Scripted):
+        peer = kind()
         peer.url = (await serve(peer.app)).rstrip("/")
         return peer
 
     return start
 
 
-@pytest.fixture
-async def peer(new_peer):
-    return await new_peer()
+@pytest.fixture(params=[Scripted, ScriptedRest], ids=["jsonrpc", "rest"])
+async def peer(request, new_peer):
+    return await new_peer(request.param)
 
 
 @pytest.fixture

@@ -5,14 +5,15 @@ import pytest
 from aiohttp import web
 
 from a2a_aio import A2AClient, A2AError, TransportError, UsageError
-from tests.client.scripted import CARD, Scripted, card, message, task
+from tests.client.scripted import CARD, Scripted, card, interface, message, task
 
 OLD_CARD = "/.well-known/agent.json"
 HI_1_0 = {"message": {"messageId": "m", "role": "ROLE_AGENT", "parts": [{"text": "hi"}]}}
 
 
-def interface(url, version="1.0", binding="JSONRPC", **fields):
-    return {"url": url, "protocolBinding": binding, "protocolVersion": version, **fields}
+@pytest.fixture
+async def peer(new_peer):
+    return await new_peer()
 
 
 def redirect(status, to):

@@ -6,13 +6,13 @@ from aiohttp import web
 
 from a2a_aio import A2AClient, A2AError, RemoteTaskError, TransportError, UsageError
 from a2a_aio.protocol.errors import InvalidAgentResponseError, TaskNotFoundError
-from tests.client.scripted import CARD, HANG, card, chunk, envelope, message, status, task
+from tests.client.scripted import CARD, HANG, chunk, message, status, task
 
 
 @pytest.fixture(params=["send", "stream", "stream as a send"])
 def ask(request, peer, client):
     """Gives the text of a turn whose only reply is the given one."""
-    peer.pages[CARD] = card(streaming=request.param != "stream as a send")
+    peer.pages[CARD] = peer.card(streaming=request.param != "stream as a send")
 
     async def ask(reply, **ids):
         streams = request.param == "stream"
@@ -68,7 +68,7 @@ async def test_a_remote_error_has_its_class(ask):
 
 @pytest.mark.parametrize("code", [401, 403, 413, 429, 503])
 async def test_an_http_refusal_keeps_its_status_and_message(ask, peer, code):
-    body = envelope({"code": -32600, "message": "come back at noon"})
+    body = peer.body({"code": -32600, "message": "come back at noon"})
     with pytest.raises(TransportError, match="come back at noon") as caught:
         await ask(lambda: web.Response(status=code, body=body, content_type="application/json"))
     assert (caught.value.status, len(peer.calls)) == (code, 1)

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from a2a_aio import RemoteTaskError, TransportError
 from a2a_aio.protocol.errors import InvalidAgentResponseError, TaskNotFoundError
-from tests.client.scripted import CUT, HANG, chunk, envelope, frame, message, status, task
+from tests.client.scripted import CUT, HALF, HANG, chunk, message, status, task
 
 WORKING, DONE = task("working"), status("completed")
 FINISHED = {"code": -32004, "message": "the task is over"}
@@ -55,19 +55,19 @@ async def test_progress_is_apart_from_text_and_beats_are_hidden(peer, client):
 
 
 async def test_whatever_sse_allows(peer, client):
-    big, accent = "x" * 2**21, frame(chunk("é"))
+    big, accent = "x" * 2**21, peer.frame(chunk("é"))
     split = accent.index("é".encode()) + 1
     peer.on(
         "message/stream",
         [
-            b"\xef\xbb\xbf: hello\r\n\r\nretry: 5\nid: 1\nevent: message\n" + frame(WORKING),
+            b"\xef\xbb\xbf: hello\r\n\r\nretry: 5\nid: 1\nevent: message\n" + peer.frame(WORKING),
             b"event: ping\ndata: 12:00\n\nevent: ping\ndata: {}\n\ndata:\n\n",
             chunk(big),
             accent[:split],
             accent[split:],
-            b"data:" + envelope(chunk("!")).replace(b", ", b",\rdata: ") + b"\r\r",
+            b"data:" + peer.body(chunk("!")).replace(b", ", b",\rdata: ") + b"\r\r",
             b"data: [DONE]\n\n",
-            frame(DONE).rstrip(),
+            peer.frame(DONE).rstrip(),
         ],
     )
     assert await texts(client.stream("hello")) == [big, "é", "!"]
@@ -91,14 +91,14 @@ async def test_a_stream_of_whole_snapshots(peer, client):
 
 async def test_events_before_an_error_are_delivered(peer, client):
     gone = {"code": -32001, "message": "gone"}
-    peer.on("message/stream", [frame(WORKING) + frame(chunk("a")) + frame(gone)])
+    peer.on("message/stream", [peer.frame(WORKING) + peer.frame(chunk("a")) + peer.frame(gone)])
     stream = client.stream("hello")
     with pytest.raises(TaskNotFoundError):
         await texts(stream)
     assert stream.text == "a"
 
 
-@pytest.mark.parametrize("ending", [[], [CUT], [frame(chunk("cd"))[:40]]], ids=range(3))
+@pytest.mark.parametrize("ending", [[], [CUT], [HALF]], ids=range(3))
 @pytest.mark.parametrize(
     "resumed",
     [
