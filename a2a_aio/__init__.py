@@ -59,6 +59,7 @@ from .protocol.model import (
 from .protocol.operations import AuthenticationInfo, TaskPushNotificationConfig
 from .server import A2AServer, create_app
 from .server.receiver import PushReceiver
+from .server.webhooks import PushNotifications
 
 __all__ = [
     "A2AClient",
@@ -98,6 +99,7 @@ __all__ = [
     "ProtocolError",
     "Public",
     "PushNotificationNotSupportedError",
+    "PushNotifications",
     "PushReceiver",
     "RemoteTaskError",
     "Role",

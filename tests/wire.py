@@ -7,7 +7,11 @@ for all of them: to test another binding, add its dialect to `DIALECTS`.
 import asyncio
 import copy
 import json
+import re
+from urllib.parse import quote
 from uuid import uuid4
+
+import pytest
 
 
 class Refused(Exception):
@@ -41,6 +45,11 @@ class JsonRpc10(JsonRpc):
         "list": "ListTasks",
         "cancel": "CancelTask",
         "subscribe": "SubscribeToTask",
+        "create push": "CreateTaskPushNotificationConfig",
+        "get push": "GetTaskPushNotificationConfig",
+        "list push": "ListTaskPushNotificationConfigs",
+        "delete push": "DeleteTaskPushNotificationConfig",
+        "card": "GetExtendedAgentCard",
     }
     no_wait = {"returnImmediately": True}
 
@@ -65,6 +74,11 @@ class JsonRpc03(JsonRpc):
         "list": "tasks/list",
         "cancel": "tasks/cancel",
         "subscribe": "tasks/resubscribe",
+        "create push": "tasks/pushNotificationConfig/set",
+        "get push": "tasks/pushNotificationConfig/get",
+        "list push": "tasks/pushNotificationConfig/list",
+        "delete push": "tasks/pushNotificationConfig/delete",
+        "card": "agent/getAuthenticatedExtendedCard",
     }
     no_wait = {"blocking": False}
 
@@ -79,8 +93,56 @@ class JsonRpc03(JsonRpc):
         return Event(result["kind"].removesuffix("-update"), result, self)
 
 
-V10, V03 = JsonRpc10(), JsonRpc03()
-DIALECTS = {"1.0": V10, "0.3": V03}
+class Rest(JsonRpc10):
+    configs = "/tasks/{taskId}/pushNotificationConfigs"
+    routes = {
+        "send": ("POST", "/message:send"),
+        "stream": ("POST", "/message:stream"),
+        "get": ("GET", "/tasks/{id}"),
+        "list": ("GET", "/tasks"),
+        "cancel": ("POST", "/tasks/{id}:cancel"),
+        "subscribe": ("GET", "/tasks/{id}:subscribe"),
+        "create push": ("POST", configs),
+        "get push": ("GET", configs + "/{id}"),
+        "list push": ("GET", configs),
+        "delete push": ("DELETE", configs + "/{id}"),
+        "card": ("GET", "/extendedAgentCard"),
+    }
+    codes = {
+        "TASK_NOT_FOUND": (404, -32001),
+        "TASK_NOT_CANCELABLE": (400, -32002),
+        "PUSH_NOTIFICATION_NOT_SUPPORTED": (400, -32003),
+        "UNSUPPORTED_OPERATION": (400, -32004),
+        "CONTENT_TYPE_NOT_SUPPORTED": (400, -32005),
+        "EXTENSION_SUPPORT_REQUIRED": (400, -32008),
+        "VERSION_NOT_SUPPORTED": (400, -32009),
+        "INVALID_REQUEST": (400, -32600),
+        "INVALID_PARAMS": (400, -32602),
+        "INTERNAL_ERROR": (500, -32603),
+    }
+
+    def request(self, operation, params):
+        method, path = self.routes[operation]
+        path, rest = "/{tenant}" * ("tenant" in params) + path, dict(params)
+        for name in re.findall("{(.+?)}", path):
+            path = path.replace(f"{{{name}}}", quote(rest.pop(name), safe=""))
+        if method == "POST":
+            return method, "/a2a" + path, {"json": rest}
+        query = {k: v if isinstance(v, str) else json.dumps(v) for k, v in rest.items()}
+        return method, "/a2a" + path, {"params": query}
+
+    def result(self, payload):
+        if error := payload.get("error"):
+            status, code = self.codes.get(error["details"][0]["reason"], (error["code"], -32603))
+            assert error["code"] in (status, 503)
+            raise Refused(error | {"code": code})
+        return payload
+
+
+V10, V03, REST = JsonRpc10(), JsonRpc03(), Rest()
+DIALECTS = {"1.0": V10, "0.3": V03, "rest": REST}
+# For tests of what only JSON-RPC has.
+json_rpc_only = pytest.mark.parametrize("dialect", ["1.0", "0.3"], indirect=True)
 
 
 def text_of(owner):
@@ -145,6 +207,7 @@ class Stream:
 
     async def next(self):
         while frame := await self.frame():
+            frame = frame.removeprefix(b"event: error\n")
             if not frame.startswith(b":"):
                 assert frame.startswith(b"data: ") and frame.count(b"\n") == 2
                 return self._dialect.event(self._dialect.result(json.loads(frame[6:])))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
@@ -43,7 +44,7 @@ def is_loopback_url(url: str) -> bool:
         return False
 
 
-def is_direct_loopback(request: web.Request) -> bool:
+def is_direct_loopback(request: web.Request, origins: Collection[str] = ()) -> bool:
     """A local proxy also connects from loopback, and a local browser runs any site's scripts."""
     headers = request.headers
     # With no settings, nginx adds no forwarding header, but it does speak HTTP/1.0.
@@ -53,5 +54,5 @@ def is_direct_loopback(request: web.Request) -> bool:
         return False
     origin = headers.get(_ORIGIN)
     return is_loopback_url("//" + headers.get(_HOST, "")) and (
-        origin is None or is_loopback_url(origin)
+        origin is None or origin in origins or is_loopback_url(origin)
     )

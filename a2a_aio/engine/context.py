@@ -14,11 +14,12 @@ from msgspec.structs import replace
 from ..protocol.caller import ANONYMOUS, Caller
 from ..protocol.errors import InvalidParamsError, UsageError
 from ..protocol.hints import LIGHTWEIGHT
-from ..protocol.model import DEGRADATION_REASON, Message, Metadata, Part
+from ..protocol.model import DEGRADATION_REASON, Message, Metadata, Part, Task
 from ..protocol.reading import read
 from ..protocol.wire import encode
 from . import stored
 from .endings import TaskRejected
+from .lookup import is_id, task_of
 from .run import Run
 
 T = TypeVar("T")
@@ -28,8 +29,11 @@ class Call(msgspec.Struct, frozen=True, gc=False):
     """What a request says beside its parameters."""
 
     caller: Caller = ANONYMOUS
-    # The caller's key, worked out once.
+    # What the store files the task under: the caller's key, and any tenant that it chose.
     owner: str = ""
+    version: str = "1.0"
+    tenant: str = ""
+    extensions: frozenset[str] = frozenset()
 
 
 class Context:
@@ -81,6 +85,16 @@ class Context:
         return self._call.caller
 
     @property
+    def tenant(self) -> str:
+        """The `tenant` that the request named. Unlike `caller.tenant`, no one vouches for it."""
+        return self._call.tenant
+
+    @property
+    def extensions(self) -> frozenset[str]:
+        """The URIs of the declared extensions that this request activated."""
+        return self._call.extensions
+
+    @property
     def metadata(self) -> Metadata:
         """The message's metadata, with the request's over it."""
         return deepcopy((self.message.metadata or {}) | (self._request_metadata or {}))
@@ -130,6 +144,15 @@ class Context:
     async def receive(self) -> Message:
         """The next message that the caller sends while this turn runs."""
         return await self._run.receive()
+
+    async def referenced_tasks(self) -> list[Task]:
+        """The caller's own tasks among the message's `referenceTaskIds`."""
+        runs, tasks = self._run.runs, []
+        for task_id in dict.fromkeys(filter(is_id, self.message.reference_task_ids)):
+            found = runs.by_id.get(task_id) or await runs.store.load(task_id)
+            if found and found.owner == self._run.owner:
+                tasks.append(task_of(found))
+        return tasks
 
     async def conversation(self, max_tasks: int | None = None) -> list[Message]:
         """What this caller and the agent said in this context before this turn, oldest first."""

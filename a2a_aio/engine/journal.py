@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable
 
@@ -14,8 +13,7 @@ from ..stores.base import Outcome, Store
 from ..stores.records import STATE_CODES, Append, Record, Save
 from . import stored
 from .feed import Feed, Superseded
-
-logger = logging.getLogger("a2a_aio.engine")
+from .stored import logger
 
 # The most output that a crash can lose, and how far behind other processes' readers are.
 WRITE_BEHIND_SECONDS = 0.2

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import msgspec
 
-from ..protocol.errors import InternalError, UsageError
+from ..protocol.errors import HttpRefusal, InternalError, UsageError
 
 MIB = 2**20
 
@@ -17,6 +17,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     max_output_bytes: int = 128 * MIB
     max_history_bytes: int = 128 * MIB
     max_page_size: int = 100
+    max_push_configs: int = 10
     max_reader_lag_bytes: int = 256 * MIB
     reader_stall_seconds: float = 60
     shutdown_grace_seconds: float = 8
@@ -28,7 +29,8 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
                 raise UsageError(f"the limit {name} must be a positive number, not {value!r}")
 
 
-class Overloaded(InternalError):
+class Overloaded(HttpRefusal):
     """Nothing was started, and the same request may succeed a moment later."""
 
-    http_status, rpc_status = 503, "UNAVAILABLE"
+    def __init__(self, message: str, status: int = 503) -> None:
+        super().__init__(status, message, {"Retry-After": "1"}, InternalError.code)

@@ -27,12 +27,13 @@ from ..protocol.model import (
 from ..protocol.stamps import new_id
 from ..protocol.wire import encode
 from ..stores.base import Store
-from ..stores.records import REPLIED, STATE_CODES
+from ..stores.records import STATE_CODES, UNLISTED
 from . import output, stored
 from .endings import Ending, TaskFailed, ending_in
 from .feed import Dispatcher, Feed
-from .journal import Journal, WriteBehind, logger
+from .journal import Journal, WriteBehind
 from .limits import Limits
+from .stored import logger
 
 # How long a handler may yield without awaiting before the rest of the process gets a turn.
 _TIME_SLICE_SECONDS = 0.002
@@ -49,6 +50,7 @@ class Runs:
         self.dispatcher = Dispatcher()
         self.write_behind = WriteBehind()
         self.by_id: dict[str, Run] = {}
+        self.is_draining = False
         # Cancelled handlers that are still cleaning up.
         self.stopping: set[asyncio.Task[None]] = set()
         # When a turn was last given up with its stored state unknown.
@@ -250,7 +252,7 @@ class Run(Journal):
             self._keep_state()
         self.updated = stored.now()
         task = replace(fold.snapshot(), status=stored.stamped(state, message, self.updated))
-        self.close_with(task, REPLIED if self.reply else STATE_CODES[state])
+        self.close_with(task, UNLISTED if self.reply else STATE_CODES[state])
         self._stop_handler()
 
     def fail(self, reason: str) -> None:

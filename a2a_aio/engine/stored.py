@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -15,7 +16,10 @@ from ..protocol.model import Event, Message, Role, StreamResponse, Task, TaskSta
 from ..protocol.reading import read
 from ..protocol.stamps import format_timestamp
 from ..protocol.wire import encode
-from ..stores.records import STATE_CODES, Record
+from ..stores.base import Store
+from ..stores.records import STATE_CODES, Record, Save
+
+logger = logging.getLogger("a2a_aio.engine")
 
 
 class Private(msgspec.Struct, omit_defaults=True):
@@ -74,6 +78,12 @@ def ended(record: Record, state: TaskState, reason: str | None) -> tuple[Task, R
         task=encode(task),
         log=(),
     )
+
+
+async def fail(store: Store, record: Record, reason: str) -> None:
+    """Ends a running task that no process is running, unless it has changed meanwhile."""
+    if await store.write(Save(ended(record, TaskState.FAILED, reason)[1])):
+        logger.warning("Task %s has failed: %s", record.id, reason)
 
 
 def transcript(task: Task, turns: list[tuple[int, list[str]]]) -> list[Message]:

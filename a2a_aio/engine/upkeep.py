@@ -13,18 +13,20 @@ from ..protocol.lifecycle import TaskState
 from ..protocol.model import Message
 from ..protocol.reading import read
 from ..protocol.wire import encode
-from ..stores.records import Discard, Lease, Mail, Record, Save
-from . import stored
+from ..stores.base import Store
+from ..stores.records import Discard, Lease, Mail, Record
+from . import hooks, stored
 from .feed import Superseded
-from .journal import logger
+from .lookup import UNSTORED
+from .pusher import Pushers
 from .run import Runs
+from .stored import logger
 
 LEASE_SECONDS = 10.0
 _ROUND_SECONDS = 2.0
 _RECOVERY_BATCH = 200
 
 CRASHED = "The server that was running this task stopped unexpectedly."
-UNSTORED = "The server could not store this task while it ran."
 
 
 class Letter(msgspec.Struct, omit_defaults=True):
@@ -35,8 +37,17 @@ class Letter(msgspec.Struct, omit_defaults=True):
     message: msgspec.Raw = msgspec.Raw(b"null")
 
 
+async def send_letter(store: Store, record: Record, message: Message | None) -> None:
+    """Writes to the process that runs the task."""
+    assert record.node is not None
+    turn = len(stored.read_private(record.private).turns)
+    letter = Letter(record.id, turn, msgspec.Raw(encode(message)))
+    await store.write(Mail(record.node, encode(letter)))
+
+
 class Upkeep:
-    def __init__(self, runs: Runs) -> None:
+    def __init__(self, runs: Runs, pushers: Pushers) -> None:
+        self._pushers = pushers
         self._runs = runs
         self._store = runs.store
         self._has_mail = asyncio.Event()
@@ -57,18 +68,6 @@ class Upkeep:
         self._store.unwatch(self._store.node)
         with suppress(StoreError):
             await self._store.write(Lease(0))
-
-    async def send(self, record: Record, message: Message | None) -> None:
-        """Writes to the process that runs the task."""
-        assert record.node is not None
-        turn = len(stored.read_private(record.private).turns)
-        letter = Letter(record.id, turn, msgspec.Raw(encode(message)))
-        await self._store.write(Mail(record.node, encode(letter)))
-
-    async def fail(self, record: Record, reason: str) -> None:
-        """Ends a running task that no process is running, unless it has changed meanwhile."""
-        if await self._store.write(Save(stored.ended(record, TaskState.FAILED, reason)[1])):
-            logger.warning("Task %s has failed: %s", record.id, reason)
 
     async def _keep_lease(self) -> None:
         while True:
@@ -93,8 +92,12 @@ class Upkeep:
     async def _fail_all(self, tasks: list[tuple[str, int]], reason: str) -> None:
         async def fail(task_id: str, version: int) -> None:
             record = await self._store.load(task_id)
-            if record and record.version == version:
-                await self.fail(record, reason)
+            if record is None or record.version != version:
+                return
+            if task_id.endswith(hooks.SUFFIX):
+                await self._pushers.take_over(record)
+            else:
+                await stored.fail(self._store, record, reason)
 
         for start in range(0, len(tasks), _RECOVERY_BATCH):
             await asyncio.gather(*(fail(*task) for task in tasks[start : start + _RECOVERY_BATCH]))

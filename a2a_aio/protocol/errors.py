@@ -52,8 +52,8 @@ class ProtocolError(A2AError):
 
     code: int = -32603
     reason: ClassVar[str] = "INTERNAL_ERROR"
-    http_status: ClassVar[int] = 400
-    rpc_status: ClassVar[str] = "FAILED_PRECONDITION"
+    http_status: int = 400
+    rpc_status: str = "FAILED_PRECONDITION"
 
     def __init__(self, message: str, *, code: int | None = None, data: Any = None) -> None:
         super().__init__(message)
@@ -122,6 +122,30 @@ class VersionNotSupportedError(ProtocolError):
 
 
 ERRORS_BY_CODE = {kind.code: kind for kind in ProtocolError.__subclasses__()}
+
+
+class HttpRefusal(ProtocolError):
+    """A server's refusal that proxies and retry logic act on, so it keeps its HTTP status."""
+
+    code, reason = -32000, "REFUSED"
+    _RPC_STATUSES = {
+        401: "UNAUTHENTICATED",
+        403: "PERMISSION_DENIED",
+        429: "RESOURCE_EXHAUSTED",
+        503: "UNAVAILABLE",
+    }
+
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        headers: dict[str, str] | None = None,
+        code: int | None = None,
+    ) -> None:
+        super().__init__(message, code=code)
+        self.http_status = status
+        self.rpc_status = self._RPC_STATUSES.get(status, "INVALID_ARGUMENT")
+        self.headers = headers or {}
 
 
 def error_for(code: int, message: str, data: Any = None) -> ProtocolError:

@@ -213,6 +213,12 @@ class Task(_Content, frozen=True, kw_only=True):
         """What a paused task asks for."""
         return self.status.text if self.state.is_paused else None
 
+    def with_history(self, length: int | None) -> Task:
+        """With only the latest `length` messages, or with all of them."""
+        if length is None:
+            return self
+        return msgspec.structs.replace(self, history=self.history[-length:] if length else [])
+
     def _parts(self) -> Iterable[Part]:
         for artifact in self.output:
             yield from artifact.parts

@@ -6,18 +6,14 @@ from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 
 from ..engine.limits import Limits
-from ..protocol.errors import InvalidRequestError, ParseError
+from ..protocol.errors import HttpRefusal, InvalidRequestError, ParseError
 from ..protocol.reading import nests_deeper
 
 
-class BodyTooLarge(InvalidRequestError):
-    http_status = 413
-
-    def __init__(self, limits: Limits) -> None:
-        super().__init__(
-            f"the request is larger than the limit of {limits.max_body_bytes} bytes "
-            "(max_body_bytes)"
-        )
+def _too_large(limits: Limits) -> HttpRefusal:
+    size = limits.max_body_bytes
+    message = f"the request is larger than the limit of {size} bytes (max_body_bytes)"
+    return HttpRefusal(413, message, code=InvalidRequestError.code)
 
 
 async def read_body(request: web.Request, limits: Limits) -> bytes:
@@ -27,14 +23,14 @@ async def read_body(request: web.Request, limits: Limits) -> bytes:
         # Empty, or a middleware has read it.
         return await request.read()
     if not content.is_eof() and (request.content_length or 0) > limits.max_body_bytes:
-        raise BodyTooLarge(limits)
+        raise _too_large(limits)
     chunks, size = [], 0
     try:
         while not content.at_eof():
             chunks.append(await content.readany())
             size += len(chunks[-1])
             if size > limits.max_body_bytes:
-                raise BodyTooLarge(limits)
+                raise _too_large(limits)
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError) as error:
         raise ParseError("the body is cut short, or not in its Content-Encoding") from error
     return b"".join(chunks)
@@ -42,7 +38,7 @@ async def read_body(request: web.Request, limits: Limits) -> bytes:
 
 def check_body(body: bytes, limits: Limits) -> None:
     if len(body) > limits.max_body_bytes:
-        raise BodyTooLarge(limits)
+        raise _too_large(limits)
     if nests_deeper(body, limits.max_nesting):
         raise InvalidRequestError(
             f"the request nests deeper than the limit of {limits.max_nesting} levels (max_nesting)"

@@ -12,12 +12,11 @@ from aiohttp import hdrs, web
 
 from ..engine.feed import Reader
 from ..engine.limits import Limits
-from ..protocol import jsonrpc
 from ..protocol.caller import Caller
 from ..protocol.errors import InternalError, ParseError
 from ..protocol.wire import encode
 from .heartbeat import Pulse, beat_event
-from .rpc import Exchange, requested_version
+from .rpc import RpcExchange
 from .service import Service
 
 Body = Mapping[str, Any] | bytes
@@ -26,18 +25,18 @@ Payload = dict[str, Any]
 _decode = msgspec.json.Decoder(Payload).decode
 
 
-def _read(exchange: Exchange, body: Body, request: web.Request | None, accept: str) -> None:
+def _read(exchange: RpcExchange, body: Body, accept: str) -> None:
     try:
         json = body if isinstance(body, bytes) else encode(body)
     except (TypeError, ValueError, RecursionError) as error:
         raise ParseError(f"the body is not valid JSON: {error}") from error
-    exchange.read(json, None if request is None else requested_version(request), accept)
+    exchange.read(json, accept)
 
 
 def wants_stream(service: Service, body: Body, request: web.Request | None) -> bool:
-    exchange = Exchange(service)
+    exchange = RpcExchange(service, request)
     try:
-        _read(exchange, body, None, "" if request is None else request.headers.get(hdrs.ACCEPT, ""))
+        _read(exchange, body, "" if request is None else request.headers.get(hdrs.ACCEPT, ""))
     except Exception:
         return False
     return exchange.streams
@@ -47,11 +46,11 @@ async def handle_rpc(
     service: Service, body: Body, request: web.Request | None, caller: Caller | None
 ) -> Payload:
     service.check_running()
-    call = await service.gate.admit_embedded(request, caller)
-    exchange = Exchange(service)
+    caller = await service.gate.admit_embedded(request, caller)
+    exchange = RpcExchange(service, request)
     try:
-        _read(exchange, body, request, "")
-        return _decode(await exchange.answer(call))
+        _read(exchange, body, "")
+        return _decode(await exchange.answer(caller))
     except Exception as error:
         return _decode(exchange.describe(error))
 
@@ -64,18 +63,18 @@ async def stream_rpc_events(
     interval: float | None,
 ) -> AsyncGenerator[Payload, None]:
     service.check_running()
-    call = await service.gate.admit_embedded(request, caller)
-    exchange = Exchange(service)
+    caller = await service.gate.admit_embedded(request, caller)
+    exchange = RpcExchange(service, request)
     try:
-        _read(exchange, body, request, "text/event-stream")
-        answer = await (exchange.open(call) if exchange.streams else exchange.answer(call))
+        _read(exchange, body, "text/event-stream")
+        answer = await (exchange.open(caller) if exchange.streams else exchange.answer(caller))
     except Exception as error:
         answer = exchange.describe(error)
     if not isinstance(answer, Reader):
         yield _decode(answer)
         return
     puller = _Puller(answer, request, interval, service.limits)
-    envelope = jsonrpc.result_opening(exchange.id)
+    envelope = exchange.envelope()
     service.heartbeat.add(puller)
     try:
         while lines := await puller.next():

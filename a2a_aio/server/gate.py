@@ -4,41 +4,42 @@ from __future__ import annotations
 
 import inspect
 import os
+from collections.abc import Collection
 
 from aiohttp import hdrs, web
 
 from ..auth import Authenticator, Public, ScopeError, TokenError, TokenValidator
 from ..auth.loopback import is_direct_loopback, is_loopback_url
-from ..engine.context import Call
-from ..protocol.caller import Caller
-from ..protocol.errors import ProtocolError, TransportError, UsageError
+from ..protocol.caller import ANONYMOUS, Caller
+from ..protocol.errors import HttpRefusal, TransportError, UsageError
 from ..protocol.jsonrpc import write_error
 from .heartbeat import logger
 
 _WAYS_TO_OPEN = "give it a validator as `auth=`, or `auth=Public()` to let anyone call"
-_ANONYMOUS_CALL = Call()
-_REFUSED = -32000
 # What RFC 6750 allows inside a challenge's quotes.
 _QUOTABLE = frozenset(map(chr, range(0x20, 0x7F))) - {'"', "\\"}
 
 
-def _refusal(kind: type[web.HTTPException], message: str, **headers: str) -> web.HTTPException:
-    body = write_error(None, ProtocolError(message, code=_REFUSED))
-    named = {name.replace("_", "-"): value for name, value in headers.items()}
-    return kind(text=body.decode(), content_type="application/json", headers=named)
+_HTTP_ERRORS: dict[int, type[web.HTTPException]] = {
+    401: web.HTTPUnauthorized,
+    403: web.HTTPForbidden,
+    503: web.HTTPServiceUnavailable,
+}
 
 
-def _challenge(kind: type[web.HTTPException], message: str, **details: str) -> web.HTTPException:
+def challenge(status: int, message: str, **details: str) -> HttpRefusal:
     fields = (
         f'{name}="{"".join(filter(_QUOTABLE.__contains__, value))}"'
         for name, value in {"realm": "a2a", **details}.items()
         if value
     )
-    return _refusal(kind, message, WWW_Authenticate=f"Bearer {', '.join(fields)}")
+    return HttpRefusal(status, message, {"WWW-Authenticate": f"Bearer {', '.join(fields)}"})
 
 
 class Gate:
-    def __init__(self, auth: Authenticator | Public | None, urls: list[str]) -> None:
+    def __init__(
+        self, auth: Authenticator | Public | None, urls: list[str], origins: Collection[str]
+    ) -> None:
         is_function = callable(auth) and not isinstance(auth, type)
         if not (is_function or isinstance(auth, Public | None)):
             raise UsageError("`auth` takes a validator, an async function or `Public()`")
@@ -48,6 +49,9 @@ class Gate:
                     f"an agent with no `auth` serves only loopback callers, so no one could reach "
                     f"it at {url}; {_WAYS_TO_OPEN}"
                 )
+        if auth is None and "*" in origins:
+            raise UsageError(f"`cors` would let any web page call this agent; {_WAYS_TO_OPEN}")
+        self._origins = origins
         # An authenticator may let strangers in as anonymous, just as `Public()` does.
         self.is_open = auth is not None
         self.validator = auth if isinstance(auth, TokenValidator) else None
@@ -66,13 +70,13 @@ class Gate:
         if self.validator:
             await self.validator.close()
 
-    async def admit(self, request: web.Request) -> Call:
-        """Raises the HTTP error that refuses the request."""
+    async def admit(self, request: web.Request) -> Caller:
+        """Raises `HttpRefusal`, or an HTTP error from the user's own function."""
         if self._authenticator is None:
-            if self.is_open or is_direct_loopback(request):
-                return _ANONYMOUS_CALL
-            raise _refusal(
-                web.HTTPForbidden,
+            if self.is_open or is_direct_loopback(request, self._origins):
+                return ANONYMOUS
+            raise HttpRefusal(
+                403,
                 f"this agent serves only direct loopback callers; to open it up, {_WAYS_TO_OPEN}",
             )
         try:
@@ -81,7 +85,7 @@ class Gate:
                 raise UsageError("the function given as `auth` must be `async def`")
             caller = await pending
             if isinstance(caller, Caller):
-                return Call(caller, caller.key)
+                return caller
             if caller is not None:
                 raise UsageError("the function given as `auth` must return a Caller or None")
         except web.HTTPException:
@@ -90,33 +94,38 @@ class Gate:
             raise self._refusal_for(error) from None
         has_credentials = hdrs.AUTHORIZATION in request.headers
         if self._excuses_loopback and not has_credentials and is_direct_loopback(request):
-            return _ANONYMOUS_CALL
+            return ANONYMOUS
         needed = "a bearer token" if self.validator else "credentials"
-        raise _challenge(web.HTTPUnauthorized, f"this agent needs {needed}")
+        raise challenge(401, f"this agent needs {needed}")
 
-    def _refusal_for(self, error: Exception) -> web.HTTPException:
+    def _refusal_for(self, error: Exception) -> HttpRefusal:
         reason = str(error)
         if isinstance(error, ScopeError):
             scope = " ".join(self.validator.required_scopes) if self.validator else ""
             details = {"error": "insufficient_scope", "error_description": reason, "scope": scope}
-            return _challenge(web.HTTPForbidden, reason, **details)
+            return challenge(403, reason, **details)
         if isinstance(error, TokenError):
             details = {"error": "invalid_token", "error_description": reason}
-            return _challenge(web.HTTPUnauthorized, reason, **details)
+            return challenge(401, reason, **details)
         is_outage = isinstance(error, TransportError)
         logger.error("A caller could not be checked: %s", error, exc_info=not is_outage and error)
-        return _refusal(
-            web.HTTPServiceUnavailable, "credentials cannot be checked just now", Retry_After="5"
-        )
+        return HttpRefusal(503, "credentials cannot be checked just now", {"Retry-After": "5"})
 
-    async def admit_embedded(self, request: web.Request | None, caller: Caller | None) -> Call:
+    async def admit_embedded(self, request: web.Request | None, caller: Caller | None) -> Caller:
         """For a route of the user's own, which may have found out the caller itself."""
         if caller is not None:
             if not isinstance(caller, Caller) or (self._authenticator and caller.is_anonymous):
                 raise UsageError("`caller` must be a Caller, with a subject if there is `auth`")
-            return Call(caller, caller.key)
+            return caller
         if request is not None:
-            return await self.admit(request)
+            try:
+                return await self.admit(request)
+            except HttpRefusal as refusal:
+                raise _HTTP_ERRORS[refusal.http_status](
+                    text=write_error(None, refusal).decode(),
+                    content_type="application/json",
+                    headers=refusal.headers,
+                ) from None
         if self._authenticator:
             raise UsageError("this agent has `auth`, so pass `request=` or `caller=`")
-        return _ANONYMOUS_CALL
+        return ANONYMOUS

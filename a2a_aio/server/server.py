@@ -1,93 +1,43 @@
-"""`A2AServer` and `create_app`: the options, the routes, and starting and stopping."""
+"""`A2AServer` and `create_app`: an agent's place in an aiohttp app."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Any, Self, TypedDict, Unpack
+from typing import Self, Unpack
 
 from aiohttp import web
 from msgspec import UNSET, UnsetType
 
-from ..auth.access import Authenticator, Public
 from ..engine.context import Handler, check_handler
-from ..engine.engine import Engine
-from ..engine.limits import Limits
-from ..engine.loaders import Loader, with_loaders
 from ..protocol.caller import Caller
-from ..protocol.card import CARD_PATHS, AgentCard, AgentSkill
+from ..protocol.card import CARD_PATHS
 from ..protocol.errors import UsageError
-from ..stores import store_for
 from . import embedded
-from .card import CardRoute, base_of, build_card, with_security
 from .embedded import Body, Payload
-from .gate import Gate
+from .exchange import respond
+from .headers import AddedHeaders
 from .heartbeat import Heartbeat
-from .rpc import RpcRoute
+from .options import Options, check_interval, check_options, url_path
+from .rest import rest_routes
+from .rpc import RpcExchange
 from .service import Service
-
-
-class Options(TypedDict, total=False):
-    """What `A2AServer` and `create_app` take. `docs/serving.md` describes each."""
-
-    name: str | None
-    description: str | None
-    url: str | None
-    skills: Iterable[AgentSkill | Mapping[str, Any]] | None
-    card: AgentCard | None
-    store: str | None
-    namespace: str | None
-    auth: Authenticator | Public | None
-    token_url: str | None
-    heartbeat_interval: float | None
-    rpc_path: str
-    card_path: str | None
-    limits: Limits | None
-    context_loaders: Mapping[str, Loader] | None
 
 
 class A2AServer:
     """A handler as an A2A agent, to set up in an aiohttp app or to run with `async with`."""
 
     def __init__(self, handler: Handler, **options: Unpack[Options]) -> None:
-        if unknown := sorted(options.keys() - Options.__annotations__.keys()):
-            raise UsageError(
-                f"there is no option `{unknown[0]}`; use {', '.join(Options.__annotations__)}"
-            )
+        check_options(options)
         check_handler(handler)
-        card = build_card(
-            handler,
-            options.get("card"),
-            options.get("name"),
-            options.get("description"),
-            options.get("skills"),
-        )
-        self.namespace = options.get("namespace") or card.name
-        self._close_handler = getattr(handler, "aclose", None)
-        loaders = options.get("context_loaders")
-        self._handler = with_loaders(handler, loaders) if loaders else handler
-        self._store = store_for(options.get("store"), self.namespace)
-        self._rpc_path = _path(options.get("rpc_path", "/a2a")) or "/"
-        self._card_paths = {*CARD_PATHS, _path(options.get("card_path") or CARD_PATHS[0])}
-        url = options.get("url")
-        self._base_url = base_of(url, self._rpc_path) if url else None
-        urls = [interface.url for interface in card.supported_interfaces]
-        gate = Gate(options.get("auth"), [url, *urls] if url else urls)
-        if options.get("token_url") and isinstance(options.get("auth"), Public | None):
-            raise UsageError("`token_url` says where to get tokens; `auth` is what checks them")
-        self.card = with_security(card, gate.validator, options.get("token_url"))
-        limits = options.get("limits") or Limits()
-        if not isinstance(limits, Limits):
-            raise UsageError("`limits` must be a Limits, such as `Limits(max_body_bytes=2**20)`")
-        self._service = Service(
-            self.card,
-            gate,
-            limits,
-            _interval(options.get("heartbeat_interval", 15)),
-        )
-        self._rpc = RpcRoute(self._service)
+        self._service = Service(handler, options)
+        self.card = self._service.card
+        self.namespace = self._service.namespace
+        self._card_paths = {*CARD_PATHS, url_path(options.get("card_path") or CARD_PATHS[0])}
+        self._rpc = partial(respond, RpcExchange, self._service)
+        self._headers = AddedHeaders(self._service.terms, self._service.origins)
         self._alone: _Host | None = None
 
     def setup(self, app: web.Application, *, prefix: str = "", routes: bool = True) -> None:
@@ -96,16 +46,15 @@ class A2AServer:
             app[_HOST_KEY] = host = _Host()
             app.cleanup_ctx.append(host.run)
             app.on_shutdown.append(host.drain)
-        prefix = _path(prefix)
-        app[_HOST_KEY].add(self, prefix + self._rpc_path if routes else None)
+        service, prefix = self._service, url_path(prefix)
+        app[_HOST_KEY].add(self, prefix + service.rpc_path if routes else None)
         if not routes:
             return
-        endpoint = (prefix + self._rpc_path).rstrip("/")
-        for path in filter(None, (endpoint, endpoint + "/")):
-            app.router.add_post(path, self._rpc.handle)
-        cards = CardRoute(self.card, self._base_url, self._rpc_path)
+        endpoint = (prefix + service.rpc_path).rstrip("/")
+        own = [web.post(path, self._rpc) for path in (endpoint, endpoint + "/") if path]
         for path in sorted(self._card_paths):
-            app.router.add_get(prefix + path, partial(cards.handle, path))
+            own.append(web.get(prefix + path, partial(service.cards.handle, path)))
+        self._headers.add_routes(app, own + rest_routes(service, endpoint))
 
     async def __aenter__(self) -> Self:
         host = _Host()
@@ -121,7 +70,7 @@ class A2AServer:
 
     async def authenticate(self, request: web.Request) -> Caller:
         """Puts a route of your own behind this agent's auth. Raises aiohttp's HTTP error."""
-        return (await self._service.gate.admit(request)).caller
+        return await self._service.gate.admit_embedded(request, None)
 
     def wants_stream(self, body: Body, *, request: web.Request | None = None) -> bool:
         """Whether a request is one for `stream_rpc_events`, rather than for `handle_rpc`."""
@@ -144,25 +93,7 @@ class A2AServer:
         """Yields the JSON-RPC response for each event of a stream, heartbeats included."""
         service = self._service
         interval = service.heartbeat_interval if heartbeat_interval is UNSET else heartbeat_interval
-        return embedded.stream_rpc_events(service, body, request, caller, _interval(interval))
-
-    async def _start(self, heartbeat: Heartbeat) -> None:
-        service = self._service
-        if service.running_engine:
-            raise UsageError(f"the agent {self.card.name!r} is running already")
-        engine = Engine(self._handler, self._store, service.limits, service.gate.is_open)
-        await engine.start()
-        service.gate.open()
-        service.running_engine, service.heartbeat = engine, heartbeat
-
-    async def _stop(self) -> None:
-        try:
-            await self._service.check_running().stop()
-        finally:
-            self._service.running_engine = None
-            await self._service.gate.close()
-            if self._close_handler:
-                await self._close_handler()
+        return embedded.stream_rpc_events(service, body, request, caller, check_interval(interval))
 
 
 class _Host:
@@ -190,8 +121,8 @@ class _Host:
             heartbeat.start()
             stack.push_async_callback(heartbeat.stop)
             for server in self.servers.values():
-                await server._start(heartbeat)
-                stack.push_async_callback(server._stop)
+                await server._service.start(heartbeat)
+                stack.push_async_callback(server._service.stop)
             self._stack = stack.pop_all()
 
     async def stop(self) -> None:
@@ -220,17 +151,6 @@ def create_app(handler: Handler, **options: Unpack[Options]) -> web.Application:
     app = web.Application()
     server = A2AServer(handler, **options)
     server.setup(app)
-    if server._rpc_path != "/":
-        app.router.add_post("/", server._rpc.handle)
+    if server._service.rpc_path != "/":
+        server._headers.add_routes(app, [web.post("/", server._rpc)])
     return app
-
-
-def _path(path: str) -> str:
-    """With one slash before it and none after; the root is empty."""
-    return f"/{path.strip('/')}".rstrip("/")
-
-
-def _interval(seconds: float | None) -> float | None:
-    if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
-        raise UsageError("`heartbeat_interval` must be a positive number of seconds, or None")
-    return seconds

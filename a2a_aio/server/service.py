@@ -1,41 +1,76 @@
-"""What every binding calls: an operation and its parameters in, a result or a reader out."""
+"""One agent, as every binding calls it: an operation in, and a result or a reader out."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from ..engine.context import Call
+from aiohttp import web
+
+from ..engine.context import Call, Handler
 from ..engine.engine import Engine
 from ..engine.feed import Reader, Superseded
 from ..engine.limits import Limits
+from ..engine.loaders import with_loaders
 from ..protocol import operations
 from ..protocol.card import AgentCard
-from ..protocol.errors import (
-    InternalError,
-    ProtocolError,
-    PushNotificationNotSupportedError,
-    StoreError,
-    UnsupportedOperationError,
-    UsageError,
-)
+from ..protocol.errors import InternalError, ProtocolError, StoreError, UsageError
 from ..protocol.model import wrap
-from ..protocol.operations import Operation
+from ..protocol.operations import Operation, SendMessageRequest, TaskPushNotificationConfig
 from ..protocol.stamps import new_id
-from ..protocol.wire import V03, Wire
-from .gate import Gate
+from ..protocol.wire import V03
+from ..stores import store_for
+from .card import build_card, extend, with_security
+from .discovery import Cards, base_of
+from .gate import Gate, challenge
+from .headers import origins_of
 from .heartbeat import Heartbeat, logger
+from .options import Options, check_interval, listed, url_path
+from .terms import Terms
+from .webhooks import Webhooks
 
 
 class Service:
-    def __init__(
-        self, card: AgentCard, gate: Gate, limits: Limits, heartbeat_interval: float | None
-    ) -> None:
-        self.card = card
-        self.gate = gate
-        self.limits = limits
-        self.heartbeat_interval = heartbeat_interval
+    def __init__(self, handler: Handler, options: Options) -> None:
+        card, url = build_card(handler, options), options.get("url")
+        self.rpc_path = url_path(options.get("rpc_path", "/a2a")) or "/"
+        self.origins = origins_of(listed(options.get("cors")))
+        base_url = base_of(url, self.rpc_path) if url else None
+        urls = [*listed(url), *(interface.url for interface in card.supported_interfaces)]
+        self.gate = Gate(options.get("auth"), urls, self.origins)
+        self.card = with_security(card, self.gate.validator, options.get("token_url"))
+        self.terms = Terms(card, listed(options.get("versions")), options.get("tenant"))
+        self.cards = Cards(self.card, self.terms, base_url, self.rpc_path)
+        self.namespace = options.get("namespace") or card.name
+        self.limits = options.get("limits") or Limits()
+        self.heartbeat_interval = check_interval(options.get("heartbeat_interval", 15))
         self.heartbeat = Heartbeat()
         self.running_engine: Engine | None = None
+        push, loaders = options.get("push"), options.get("context_loaders")
+        self._handler = with_loaders(handler, loaders) if loaders else handler
+        self._close_handler = getattr(handler, "aclose", None)
+        self._store = store_for(options.get("store"), self.namespace)
+        self._webhooks = Webhooks(push) if push else None
+        self._extended_card = options.get("extended_card")
+
+    async def start(self, heartbeat: Heartbeat) -> None:
+        if self.running_engine:
+            raise UsageError(f"the agent {self.card.name!r} is running already")
+        post = self._webhooks.post if self._webhooks else None
+        engine = Engine(self._handler, self._store, self.limits, self.gate.is_open, post)
+        await engine.start()
+        self.gate.open()
+        self.running_engine, self.heartbeat = engine, heartbeat
+
+    async def stop(self) -> None:
+        try:
+            await self.check_running().stop()
+        finally:
+            self.running_engine = None
+            await self.gate.close()
+            if self._webhooks:
+                await self._webhooks.close()
+            if self._close_handler:
+                await self._close_handler()
 
     def check_running(self) -> Engine:
         if self.running_engine is None:
@@ -45,40 +80,54 @@ class Service:
             )
         return self.running_engine
 
-    async def call(self, operation: Operation, params: Any, call: Call) -> Any:
+    async def call(
+        self, operation: Operation, params: Any, call: Call, request: web.Request | None
+    ) -> Any:
         engine = self.check_running()
-        if operation is operations.SEND:
-            self._check_send(params)
-            return wrap(await engine.send(params, call))
-        if operation is operations.GET:
-            return await engine.get(params, call)
-        if operation is operations.LIST:
-            return await engine.list_tasks(params, call)
-        if operation is operations.CANCEL:
-            return await engine.cancel(params, call)
-        raise UnsupportedOperationError("this agent has no extended card")
+        match operation:
+            case operations.SEND:
+                self._check_send(params, call)
+                return wrap(await engine.send(params, call))
+            case operations.GET:
+                return await engine.get(params, call)
+            case operations.LIST:
+                return await engine.list_tasks(params, call)
+            case operations.CANCEL:
+                return await engine.cancel(params, call)
+            case operations.CREATE_PUSH:
+                self._check_push(params)
+                return await engine.push_configs.create(params, call)
+            case operations.GET_PUSH:
+                return await engine.push_configs.get(params, call)
+            case operations.LIST_PUSH:
+                return await engine.push_configs.list_all(params, call)
+            case operations.DELETE_PUSH:
+                return await engine.push_configs.delete(params, call)
+        return self.cards.for_call(await self._extended_card_for(call), request)
 
-    async def open(self, operation: Operation, params: Any, call: Call, wire: Wire) -> Reader:
+    async def open(self, operation: Operation, params: Any, call: Call) -> Reader:
         engine = self.check_running()
         if operation is operations.STREAM:
-            self._check_send(params)
-            return await engine.stream(params, call, wire)
-        return await engine.subscribe(params, call, wire, even_finished=wire is V03)
+            self._check_send(params, call)
+            return await engine.stream(params, call)
+        return await engine.subscribe(params, call, even_finished=call.version == V03.version)
 
-    def check_offered(self, operation: Operation) -> None:
-        """Comes before the parameters are read, since it holds whatever they are."""
-        if operation.streams and not self.card.capabilities.streaming:
-            raise UnsupportedOperationError("this agent does not stream")
-        if operation in operations.PUSH_OPERATIONS:
-            raise _no_push()
+    def _check_send(self, params: SendMessageRequest, call: Call) -> None:
+        self.terms.check_message(params.message, call)
+        if params.configuration and (config := params.configuration.task_push_notification_config):
+            self._check_push(config)
 
-    def _check_send(self, params: operations.SendMessageRequest) -> None:
-        if params.configuration and params.configuration.task_push_notification_config:
-            raise _no_push()
+    def _check_push(self, config: TaskPushNotificationConfig) -> None:
+        self.terms.check_offered(operations.CREATE_PUSH)
+        assert self._webhooks is not None
+        self._webhooks.check(config)
 
-
-def _no_push() -> ProtocolError:
-    return PushNotificationNotSupportedError("this agent sends no push notifications")
+    async def _extended_card_for(self, call: Call) -> AgentCard:
+        if call.caller.is_anonymous:
+            raise challenge(401, "the extended card is only for callers that log in")
+        source = self._extended_card
+        assert source is not None
+        return extend(self.card, await source(call.caller) if callable(source) else source)
 
 
 def for_caller(error: Exception) -> ProtocolError:

@@ -32,10 +32,6 @@ class EventStream(EventSourceResponse):
         return await web.StreamResponse.prepare(self, request)
 
 
-def error_frame(json: bytes) -> bytes:
-    return b"data: %b\n\n" % json
-
-
 class Pump(Pulse):
     """While the socket keeps up, the feed writes to it directly and no task is woken."""
 
@@ -77,7 +73,7 @@ class Pump(Pulse):
         request: web.Request,
         response: EventStream,
         heartbeat: Heartbeat,
-        describe: Callable[[A2AError], bytes],
+        error_frame: Callable[[A2AError], bytes],
     ) -> None:
         reader = self._reader
         heartbeat.add(self)
@@ -100,7 +96,7 @@ class Pump(Pulse):
                     break
                 else:
                     error = reader.error
-                    await response.write_eof(error_frame(describe(error)) if error else b"")
+                    await response.write_eof(error_frame(error) if error else b"")
                     break
         except ConnectionError:
             pass

@@ -10,9 +10,9 @@ from ..protocol.lifecycle import TaskState
 FORMAT_VERSION = 1
 
 STATE_CODES = {state: code for code, state in enumerate(TaskState)}
-# A direct reply is kept for its conversation's sake, under a code that no listing asks for.
-REPLIED = STATE_CODES[TaskState.UNSPECIFIED]
-LISTED = tuple(code for code in STATE_CODES.values() if code != REPLIED)
+# For what is stored but is no task to its caller: a direct reply, or a task's webhooks.
+UNLISTED = STATE_CODES[TaskState.UNSPECIFIED]
+LISTED = tuple(code for code in STATE_CODES.values() if code != UNLISTED)
 # The position above every task in a listing.
 START = (2**62, "")
 

@@ -107,7 +107,9 @@ async def test_a_bad_token_is_refused_on_every_route(serve, http, case, caplog):
     for dialect in DIALECTS.values():
         agent = Peer(http, url, dialect).with_headers(**bearer(bad))
         for operation in dialect.methods:
-            responses.append(await agent.request(operation, agent.params("hi") | {"id": "t"}))
+            responses.append(
+                await agent.request(operation, agent.params("hi") | {"id": "t", "taskId": "t"})
+            )
     send = V10.body("send", Peer(http, url).params("hi"))
     for path in ("/", "/a2a/", "/unary", "/streaming"):
         responses.append(await http.post(url + path, json=send, headers=bearer(bad)))

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from a2a_aio import A2AServer, Caller, Limits, UsageError
 from tests.handlers import Held, by_user_header, echo, interview
-from tests.wire import Peer, briefs, refusal, until
+from tests.wire import Peer, briefs, json_rpc_only, refusal, until
 
 NO_GRACE = Limits(shutdown_grace_seconds=0)
 
@@ -59,6 +59,7 @@ def test_one_app_refuses_a_namespace_or_a_path_used_twice():
         A2AServer(interview).setup(app)
 
 
+@json_rpc_only
 async def test_a_route_of_the_users_own(start):
     async def route(request):
         rpc = await request.json()
@@ -82,6 +83,7 @@ async def test_a_route_of_the_users_own(start):
     assert (await stranger.request("get", {"id": "t"})).status == 401
 
 
+@json_rpc_only
 async def test_with_no_app(dialect):
     async def handler(ctx):
         return ctx.caller.subject
@@ -100,6 +102,7 @@ async def test_with_no_app(dialect):
             await server.handle_rpc(send)
 
 
+@json_rpc_only
 async def test_pulled_events_have_heartbeats_and_leaving_stops_nothing(dialect):
     held = Held()
     async with A2AServer(held, limits=NO_GRACE) as server:
@@ -122,6 +125,7 @@ async def test_a_puller_that_stalls_gets_an_error_and_no_clean_end(dialect):
         assert "fell behind" in [payload async for payload in pulled][-1]["error"]["message"]
 
 
+@json_rpc_only
 async def test_shutdown_tells_a_puller_of_a_paused_task_to_subscribe_again(dialect, caplog):
     async with A2AServer(interview) as server:
         task = event(dialect, await server.handle_rpc(body(dialect, "send", "one")))
@@ -133,6 +137,7 @@ async def test_shutdown_tells_a_puller_of_a_paused_task_to_subscribe_again(diale
     await pulled.aclose()
 
 
+@json_rpc_only
 async def test_a_server_that_is_stopping_starts_nothing_and_still_answers(dialect):
     held = Held()
     server = await A2AServer(held).__aenter__()

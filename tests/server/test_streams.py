@@ -12,7 +12,7 @@ from aiohttp import web
 from a2a_aio import A2AServer, Limits
 from a2a_aio.engine.feed import Feed
 from tests.handlers import Held, interview
-from tests.wire import V03, Peer, briefs, streamed_text, until
+from tests.wire import V03, Peer, briefs, json_rpc_only, streamed_text, until
 
 
 async def test_a_quiet_working_stream_gets_beats_that_are_not_stored(start):
@@ -48,6 +48,7 @@ async def test_the_beat_on_a_paused_task_is_a_comment(start):
     assert (await watcher.frame()).startswith(b":")
 
 
+@json_rpc_only
 async def test_a_slow_send_gets_whitespace_before_its_json(start):
     held = Held()
     agent = await start(held, heartbeat_interval=0.02)

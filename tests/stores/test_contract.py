@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from a2a_aio.stores.records import REPLIED, START, Append, Discard, Lease, Mail, Query, Save
+from a2a_aio.stores.records import START, UNLISTED, Append, Discard, Lease, Mail, Query, Save
 from tests.stores.records import COMPLETED, PAUSED, WORKING, record
 
 
@@ -83,7 +83,7 @@ async def test_pages_agree_with_a_plain_filter_and_sort(store, seed):
     for _ in range(3):
         batch = []
         for number in chance.sample(range(90), 60):
-            name, state = f"t{number:02}", chance.choice([WORKING, COMPLETED, PAUSED, REPLIED])
+            name, state = f"t{number:02}", chance.choice([WORKING, COMPLETED, PAUSED, UNLISTED])
             latest[name] = record(
                 name,
                 owner=("ann", "bob")[number % 2],
@@ -127,7 +127,7 @@ async def test_pages_agree_with_a_plain_filter_and_sort(store, seed):
 
 
 async def test_a_context_is_one_owners_records_newest_first(store):
-    mine = [record("a", updated=1), record("b", updated=2, state=REPLIED), record("c", updated=3)]
+    mine = [record("a", updated=1), record("b", updated=2, state=UNLISTED), record("c", updated=3)]
     await save_all(store, [*mine, record("x", owner="bob"), record("y", context_id="c2")])
     assert await store.context("ann", "c1", 10) == mine[::-1]
     assert await store.context("ann", "c1", 2) == mine[:0:-1]

@@ -1,0 +1,123 @@
+"""Serves an agent's card, for the address that each caller used."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import time
+from email.utils import formatdate
+from functools import lru_cache
+
+import msgspec
+from aiohttp import hdrs, web
+from msgspec.structs import replace
+from multidict import istr
+from yarl import URL
+
+from ..protocol import v03
+from ..protocol.card import JSONRPC, REST, AgentCard, AgentInterface
+from ..protocol.errors import UsageError
+from ..protocol.wire import V03, V1, VERSION_HEADER, encode, minor_version
+from .terms import Terms
+
+_HOST = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::\d{1,5})?", re.ASCII)
+_PATH = re.compile(r"(?:/[\w.~%-]+)+", re.ASCII)
+_VARY = f"{VERSION_HEADER}, Forwarded, X-Forwarded-Host, X-Forwarded-Proto, X-Forwarded-Prefix"
+_VERSION = istr(VERSION_HEADER)
+_OFFERS = ((JSONRPC, V1), (REST, V1), (JSONRPC, V03))
+
+
+def requested_version(request: web.Request) -> str | None:
+    version = request.headers.get(_VERSION)
+    if version is None and request.rel_url.raw_query_string:
+        return request.query.get(VERSION_HEADER)
+    return version
+
+
+def base_of(url: str, rpc_path: str) -> str:
+    """The agent's base URL, from either that or its JSON-RPC URL."""
+    try:
+        parsed = URL(url.strip())
+    except ValueError:
+        parsed = URL()
+    if parsed.scheme not in ("http", "https") or parsed.host in (None, "0.0.0.0", "::"):
+        raise UsageError(f"`url` must be an http(s) address that callers can reach, not {url!r}")
+    path = parsed.raw_path.rstrip("/").removesuffix(rpc_path.rstrip("/"))
+    return str(parsed.with_path(path, encoded=True)).rstrip("/")
+
+
+def _address_used(request: web.Request) -> str:
+    """Proxy headers are believed: they change only the card that their own sender gets."""
+
+    def first(header: str) -> str:
+        return request.headers.get(header, "").partition(",")[0].strip()
+
+    forwarded = request.forwarded[0] if request.forwarded else {}
+    scheme = (forwarded.get("proto") or first(hdrs.X_FORWARDED_PROTO)).lower()
+    host = forwarded.get("host") or first(hdrs.X_FORWARDED_HOST) or first(hdrs.HOST)
+    if not _HOST.fullmatch(host) or host.startswith(("0.0.0.0", "[::]")):
+        local = request.get_extra_info("sockname")
+        is_network = isinstance(local, tuple)
+        host = URL.build(host=local[0], port=local[1]).raw_authority if is_network else "localhost"
+    prefix = first("X-Forwarded-Prefix").rstrip("/")
+    return (
+        f"{scheme if scheme in ('http', 'https') else request.scheme}://{host}"
+        f"{prefix if _PATH.fullmatch(prefix) else ''}"
+    )
+
+
+class Cards:
+    def __init__(self, card: AgentCard, terms: Terms, base_url: str | None, rpc_path: str) -> None:
+        self._card = card
+        self._terms = terms
+        self._base_url = base_url
+        self._rpc_path = rpc_path
+        self._modified = formatdate(time.time(), usegmt=True)
+        self._render = lru_cache(maxsize=32)(self._render_afresh)
+
+    def _placed(self, card: AgentCard, base_url: str) -> AgentCard:
+        """With the interfaces that it lists, or else with ours. A configured `url` wins."""
+        url, terms = base_url + self._rpc_path, self._terms
+        interfaces = [
+            replace(each, url=url)
+            if self._base_url and each.protocol_binding in (JSONRPC, REST)
+            else each
+            for each in card.supported_interfaces
+        ] or [
+            AgentInterface(url, binding, wire.version, terms.tenant if wire is V1 else None)
+            for binding, wire in _OFFERS
+            if wire in terms.wires
+        ]
+        return replace(card, supported_interfaces=interfaces)
+
+    def for_call(self, card: AgentCard, request: web.Request | None) -> AgentCard:
+        """An extended card, for the address at which its request came in."""
+        base_url = self._base_url or ""
+        if request is not None and not base_url:
+            path = request.rel_url.raw_path.removesuffix("/extendedAgentCard").rstrip("/")
+            mount, found, _ = path.rpartition(self._rpc_path.rstrip("/") or "//")
+            base_url = _address_used(request) + (mount if found else path)
+        return self._placed(card, base_url)
+
+    def _render_afresh(self, base_url: str, serves_03: bool) -> tuple[bytes, str]:
+        card = self._placed(self._card, base_url)
+        json = msgspec.to_builtins(card)
+        body = encode(v03.add_card_fields(json, card) if serves_03 else json)
+        return body, hashlib.sha256(body).hexdigest()[:32]
+
+    async def handle(self, own_path: str, request: web.Request) -> web.Response:
+        # What stands before our own path is the prefix, whoever mounted us there.
+        mount = request.rel_url.raw_path.removesuffix(own_path)
+        base_url = self._base_url or _address_used(request) + mount
+        asks_for_1 = minor_version(requested_version(request) or "") == V1.version
+        wires = self._terms.wires
+        body, etag = self._render(base_url, V03 in wires and not (asks_for_1 and V1 in wires))
+        headers = {
+            hdrs.ETAG: f'"{etag}"',
+            hdrs.LAST_MODIFIED: self._modified,
+            hdrs.CACHE_CONTROL: "max-age=300",
+            hdrs.VARY: _VARY,
+        }
+        if any(known.value in (etag, "*") for known in request.if_none_match or ()):
+            return web.Response(status=304, headers=headers)
+        return web.Response(body=body, headers=headers, content_type="application/json")

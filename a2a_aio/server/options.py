@@ -1,0 +1,72 @@
+"""What `A2AServer` and `create_app` take. `docs/serving.md` describes each option."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, TypedDict, TypeVar
+
+from ..auth import Authenticator, Public
+from ..engine.limits import Limits
+from ..engine.loaders import Loader
+from ..protocol.caller import Caller
+from ..protocol.card import AgentCard, AgentExtension, AgentSkill
+from ..protocol.errors import UsageError
+from .webhooks import PushNotifications
+
+T = TypeVar("T")
+
+
+class Options(TypedDict, total=False):
+    name: str | None
+    description: str | None
+    url: str | None
+    skills: Iterable[AgentSkill | Mapping[str, Any]] | None
+    input_modes: Iterable[str] | None
+    output_modes: Iterable[str] | None
+    extensions: Iterable[AgentExtension | str] | None
+    card: AgentCard | None
+    extended_card: AgentCard | Callable[[Caller], Awaitable[AgentCard]] | None
+    store: str | None
+    namespace: str | None
+    auth: Authenticator | Public | None
+    token_url: str | None
+    push: PushNotifications | None
+    heartbeat_interval: float | None
+    rpc_path: str
+    card_path: str | None
+    versions: Iterable[str] | None
+    tenant: str | None
+    cors: Iterable[str] | None
+    limits: Limits | None
+    context_loaders: Mapping[str, Loader] | None
+
+
+def check_options(options: Options) -> None:
+    if unknown := sorted(options.keys() - Options.__annotations__.keys()):
+        raise UsageError(
+            f"there is no option `{unknown[0]}`; use {', '.join(Options.__annotations__)}"
+        )
+    for name, kind in (("limits", Limits), ("push", PushNotifications)):
+        if not isinstance(options.get(name), kind | None):
+            raise UsageError(f"`{name}` must be a {kind.__name__}(...)")
+    for name in ("token_url", "extended_card"):
+        if options.get(name) and isinstance(options.get("auth"), Public | None):
+            raise UsageError(
+                f"`{name}` is for callers that log in, so it needs `auth` to check them"
+            )
+
+
+def check_interval(seconds: float | None) -> float | None:
+    if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
+        raise UsageError("`heartbeat_interval` must be a positive number of seconds, or None")
+    return seconds
+
+
+def listed(value: Iterable[T] | None) -> list[T]:
+    """A lone string is one item, not its letters."""
+    return [value] if isinstance(value, str) else list(value or ())  # type: ignore[list-item]
+
+
+def url_path(path: str) -> str:
+    """With one slash before it and none after; the root is empty."""
+    return f"/{path.strip('/')}".rstrip("/")

@@ -1,0 +1,110 @@
+"""Holds each request to what the agent's card declares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from aiohttp import web
+
+from ..engine.context import Call
+from ..engine.lookup import is_id
+from ..protocol import operations
+from ..protocol.caller import Caller
+from ..protocol.card import AgentCard
+from ..protocol.errors import (
+    ContentTypeNotSupportedError,
+    ExtensionSupportRequiredError,
+    InvalidParamsError,
+    PushNotificationNotSupportedError,
+    UnsupportedOperationError,
+    UsageError,
+    VersionNotSupportedError,
+)
+from ..protocol.model import Message, Part
+from ..protocol.operations import Operation
+from ..protocol.wire import EXTENSIONS_HEADERS, WIRES, Wire, minor_version
+
+_NONE: frozenset[str] = frozenset()
+
+
+def _modes_of(part: Part) -> tuple[str, ...]:
+    """Every declared mode that would admit the part. Older cards name only its kind."""
+    if part.text is not None:
+        kind, assumed = "text", "text/plain"
+    elif part.is_file:
+        kind, assumed = "file", "application/octet-stream"
+    else:
+        kind, assumed = "data", "application/json"
+    media_type = _bare(part.media_type or assumed)
+    return media_type, f"{media_type.partition('/')[0]}/*", kind
+
+
+def _bare(media_type: str) -> str:
+    return media_type.partition(";")[0].strip().lower()
+
+
+class Terms:
+    def __init__(self, card: AgentCard, versions: Iterable[str], tenant: str | None) -> None:
+        names = [minor_version(str(version)) for version in versions] or list(WIRES)
+        if not set(names) <= WIRES.keys():
+            raise UsageError(f"`versions` may hold {' and '.join(WIRES)}")
+        self.wires = {WIRES[name] for name in names}
+        declared = (interface.tenant for interface in card.supported_interfaces)
+        self.tenant = tenant or next(filter(None, declared), None)
+        self._capabilities = card.capabilities
+        self.extensions = frozenset(each.uri for each in card.capabilities.extensions)
+        self._required = {each.uri for each in card.capabilities.extensions if each.required}
+        of_skills = (mode for skill in card.skills for mode in skill.input_modes)
+        modes = {_bare(mode) for mode in (*card.default_input_modes, *of_skills)}
+        self._input_modes = set() if "*/*" in modes else modes
+
+    def check_version(self, version: str) -> Wire:
+        wire = WIRES.get(version) or WIRES.get(minor_version(version))
+        if wire not in self.wires:
+            served = " or ".join(name for name in WIRES if WIRES[name] in self.wires)
+            raise VersionNotSupportedError(
+                f"A2A version {version[:40]!r} is not supported; use {served}"
+            )
+        return wire
+
+    def check_offered(self, operation: Operation) -> None:
+        """Comes before the parameters are read, since it holds whatever they are."""
+        offered = self._capabilities
+        if operation.streams and not offered.streaming:
+            raise UnsupportedOperationError("this agent does not stream")
+        if not offered.push_notifications and operation in operations.PUSH_OPERATIONS:
+            raise PushNotificationNotSupportedError("this agent sends no push notifications")
+        if operation is operations.EXTENDED_CARD and not offered.extended_agent_card:
+            raise UnsupportedOperationError("this agent has no extended card")
+
+    def activated(self, request: web.BaseRequest | None) -> frozenset[str]:
+        if request is None or not self.extensions:
+            return _NONE
+        lines = (line for name in EXTENSIONS_HEADERS for line in request.headers.getall(name, ()))
+        return self.extensions & {uri.strip() for line in lines for uri in line.split(",")}
+
+    def call(
+        self, caller: Caller, wire: Wire, tenant: str | None, request: web.Request | None
+    ) -> Call:
+        owner = caller.key
+        if tenant and tenant != self.tenant:
+            if self.tenant or not is_id(tenant):
+                raise InvalidParamsError("`tenant` is not the one in this agent's card")
+            # Nothing vouches for it, so it can only divide the caller's own tasks further.
+            owner = f"{owner}/{tenant}"
+        return Call(
+            caller, owner, wire.version, tenant or self.tenant or "", self.activated(request)
+        )
+
+    def check_message(self, message: Message, call: Call) -> None:
+        if self._required and (missing := self._required - call.extensions):
+            raise ExtensionSupportRequiredError(
+                f"this agent requires the extension {', '.join(sorted(missing))}; "
+                f"name it in the {EXTENSIONS_HEADERS[0]} header"
+            )
+        for part in message.parts if self._input_modes else ():
+            if self._input_modes.isdisjoint(modes := _modes_of(part)):
+                raise ContentTypeNotSupportedError(
+                    f"this agent takes {', '.join(sorted(self._input_modes))}, "
+                    f"and not {modes[0][:100]!r}"
+                )
