@@ -18,11 +18,11 @@ from ..protocol.operations import TaskPushNotificationConfig
 from ..protocol.stamps import new_id
 from ..protocol.wire import encode
 from ..stores.base import Store
-from ..stores.records import UNLISTED, Record, Save
+from ..stores.records import ATTACHMENT, ATTACHMENT_SUFFIX, Record, Save
 from . import stored
 from .lookup import MAX_ID_LENGTH, is_id
 
-SUFFIX = "/hooks"
+SUFFIX = ATTACHMENT_SUFFIX
 # No caller has this key, so no lookup or conversation can come upon the record.
 _NO_ONE = "-"
 
@@ -96,7 +96,7 @@ async def claim(
             return None
         if change:
             change(hooks)
-        record = record or Record(name, _NO_ONE, task_id, UNLISTED, 0, 0, None, b"", b"")
+        record = record or Record(name, _NO_ONE, task_id, ATTACHMENT, 0, 0, None, b"", b"")
         node = record.node or store.node
         if await save(store, record, hooks, node):
             return hooks.items if node == store.node else None

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ..protocol.errors import ProtocolError, StoreError, TaskNotFoundError
 from ..protocol.model import Task
 from ..protocol.wire import V1
-from ..stores.records import Record
+from ..stores.records import UNLISTED, Record
 from . import hooks
 from .delivery import Delivery, Post
 from .feed import Feed, Reader
@@ -174,6 +174,9 @@ class Pusher:
                 if hook.delivered != mark:
                     self.deliver(hook, feed, None)
         node = store.node if self._deliveries else None
+        if found is None:
+            # Its task was never stored, so it is left for retention by itself.
+            record = replace(record, state=UNLISTED)
         if noted or node is None:
             if await hooks.save(store, record, stored, node):
                 self._delivered = dict(self._delivered.items() - noted.items())

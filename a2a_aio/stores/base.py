@@ -121,6 +121,10 @@ class Store(ABC):
         """The log from `position` on, or None if the task is no longer at `version`."""
 
     @abstractmethod
+    async def claimed(self, key: str) -> bytes | None:
+        """The value of a claim that has not expired."""
+
+    @abstractmethod
     async def page(self, query: Query) -> Page: ...
 
     @abstractmethod

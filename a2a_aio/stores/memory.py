@@ -6,15 +6,31 @@ import heapq
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from itertools import count
+from itertools import count, islice
 
 from msgspec.structs import replace
 
 from ..protocol.lifecycle import PAUSED
 from .base import Store, logger
-from .records import STATE_CODES, Append, Discard, Lease, Mail, Page, Query, Record, Save, Write
+from .records import (
+    ATTACHMENT,
+    ATTACHMENT_SUFFIX,
+    STATE_CODES,
+    Append,
+    Claim,
+    Discard,
+    Lease,
+    Mail,
+    Page,
+    Purge,
+    Query,
+    Record,
+    Save,
+    Write,
+)
 
 MAX_TASKS = 10_000
+MAX_CLAIMS = 100_000
 MAX_BYTES = 256 * 2**20
 
 _PAUSED_CODES = {STATE_CODES[state] for state in PAUSED}
@@ -36,6 +52,7 @@ class MemoryStore(Store):
         self._letters: dict[int, Mail] = {}
         self._letter_ids = count()
         self._leases: dict[str, float] = {}
+        self._claims: OrderedDict[str, tuple[bytes, float]] = OrderedDict()
 
     async def _connect(self) -> None:
         logger.info("Tasks are kept in memory: the latest %d, until the process ends", MAX_TASKS)
@@ -63,7 +80,36 @@ class MemoryStore(Store):
                 held = self._has_lease(self.node)
                 self._leases[self.node] = time.monotonic() + seconds
                 return held
+            case Claim():
+                return self._claim(write)
+            case Purge():
+                return self._purge(write)
         return True
+
+    def _claim(self, claim: Claim) -> bool:
+        if self._claimed(claim.key) is not None:
+            return False
+        self._claims.pop(claim.key, None)
+        self._claims[claim.key] = claim.value, time.monotonic() + claim.seconds
+        if len(self._claims) > MAX_CLAIMS:
+            self._claims.popitem(last=False)
+        return True
+
+    def _claimed(self, key: str) -> bytes | None:
+        value, expires = self._claims.get(key, (None, 0))
+        return value if expires > time.monotonic() else None
+
+    def _purge(self, purge: Purge) -> bool:
+        old = (name for name in self._finished if self._records[name].updated < purge.before)
+        names = list(islice(old, purge.limit))
+        for name in names:
+            self._drop(name)
+        return len(names) == purge.limit
+
+    def _drop(self, task_id: str) -> None:
+        for name in (task_id, task_id + ATTACHMENT_SUFFIX):
+            if record := self._records.get(name):
+                self._forget(record)
 
     def _has_lease(self, node: str) -> bool:
         return self._leases.get(node, 0) > time.monotonic()
@@ -76,12 +122,12 @@ class MemoryStore(Store):
             self._forget(stored)
         self._records[record.id] = record
         self._contexts.setdefault((record.owner, record.context_id), {})[record.id] = record
-        if record.node is None:
+        if record.node is not None:
+            self._logs[record.id] = []
+        elif record.state != ATTACHMENT:
             sizes = self._paused if record.state in _PAUSED_CODES else self._finished
             sizes[record.id] = len(record.task) + len(record.private)
             self._bytes += sizes[record.id]
-        else:
-            self._logs[record.id] = []
         return True
 
     def _append(self, write: Append) -> bool:
@@ -105,7 +151,7 @@ class MemoryStore(Store):
 
     def _keep_bounded(self) -> None:
         while len(self._finished) + len(self._paused) > MAX_TASKS or self._bytes > MAX_BYTES:
-            self._forget(self._records[next(iter(self._finished or self._paused))])
+            self._drop(next(iter(self._finished or self._paused)))
             if not self._has_dropped:
                 self._has_dropped = True
                 logger.warning(
@@ -124,6 +170,9 @@ class MemoryStore(Store):
         if record is None or record.version != version:
             return None
         return self._logs.get(task_id, [])[position:]
+
+    async def claimed(self, key: str) -> bytes | None:
+        return self._claimed(key)
 
     def _owned(self, owner: str, context_id: str | None) -> Iterable[Record]:
         if context_id is not None:

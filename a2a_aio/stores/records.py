@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import msgspec
 
-from ..protocol.lifecycle import TaskState
+from ..protocol.lifecycle import FINAL, TaskState
 
 # Raised whenever stored data changes in a way that an older release cannot read.
 FORMAT_VERSION = 1
 
 STATE_CODES = {state: code for code, state in enumerate(TaskState)}
-# For what is stored but is no task to its caller: a direct reply, or a task's webhooks.
+# A direct reply is kept for its conversation's sake, under a code that no listing asks for.
 UNLISTED = STATE_CODES[TaskState.UNSPECIFIED]
 LISTED = tuple(code for code in STATE_CODES.values() if code != UNLISTED)
+# What retention may delete.
+FINISHED = (UNLISTED, *sorted(STATE_CODES[state] for state in FINAL))
+# A record that goes with a task has the task's id and this suffix, and this code.
+ATTACHMENT_SUFFIX = "/hooks"
+ATTACHMENT = 100
 # The position above every task in a listing.
 START = (2**62, "")
 
@@ -70,7 +75,25 @@ class Lease(msgspec.Struct, gc=False):
     seconds: float
 
 
-Write = Save | Append | Mail | Discard | Lease
+class Claim(msgspec.Struct, gc=False):
+    """Stores a value under a key of this namespace for `seconds`, unless the key holds one."""
+
+    key: str
+    value: bytes
+    seconds: float
+
+
+class Purge(msgspec.Struct, gc=False):
+    """Deletes up to `limit` finished records, with their attachments, from before a time.
+
+    Applied means that it reached the limit, so there may be more.
+    """
+
+    before: int
+    limit: int
+
+
+Write = Save | Append | Mail | Discard | Lease | Claim | Purge
 
 
 class Query(msgspec.Struct, frozen=True):

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 
 from ..protocol.errors import StoreError
 from .base import Store
-from .records import Append, Mail, Page, Query, Record, Save, Write
+from .records import Append, Mail, Page, Purge, Query, Record, Save, Write
 from .sqlite_tables import SCHEMA, Tables, TooLarge, stored_format
 
 T = TypeVar("T")
@@ -37,6 +37,9 @@ def _size(write: Write) -> int:
         return len(write.record.task) + len(write.record.private)
     if type(write) is Append:
         return len(write.entry)
+    if type(write) is Purge:
+        # It scans, and may free any number of pages.
+        return sys.maxsize
     return len(write.letter) if type(write) is Mail else 0
 
 
@@ -163,6 +166,9 @@ class SQLiteStore(Store):
 
     async def tail(self, task_id: str, version: int, position: int) -> list[bytes] | None:
         return await self._look_up(self._tables.tail, task_id, version, position)
+
+    async def claimed(self, key: str) -> bytes | None:
+        return await self._look_up(self._tables.claimed, key)
 
     async def page(self, query: Query) -> Page:
         return await self._scan(self._tables.page, query)

@@ -10,12 +10,16 @@ from sqlite3 import Connection
 from typing import Any
 
 from .records import (
+    ATTACHMENT_SUFFIX,
+    FINISHED,
     FORMAT_VERSION,
     Append,
+    Claim,
     Discard,
     Lease,
     Mail,
     Page,
+    Purge,
     Query,
     Record,
     Save,
@@ -55,11 +59,17 @@ END;
 CREATE TRIGGER IF NOT EXISTS a2a_count_removed AFTER DELETE ON a2a_tasks BEGIN
     UPDATE a2a_counts SET tasks = tasks - 1
     WHERE namespace = old.namespace AND owner = old.owner AND state = old.state;
+    DELETE FROM a2a_counts
+    WHERE namespace = old.namespace AND owner = old.owner AND state = old.state AND tasks = 0;
 END;
 
 CREATE TABLE IF NOT EXISTS a2a_log (
     task_id TEXT NOT NULL, position INTEGER NOT NULL, entry BLOB NOT NULL,
     UNIQUE (task_id, position)
+);
+CREATE TABLE IF NOT EXISTS a2a_claims (
+    namespace TEXT NOT NULL, key TEXT NOT NULL, expires REAL NOT NULL, value BLOB NOT NULL,
+    UNIQUE (namespace, key)
 );
 CREATE TABLE IF NOT EXISTS a2a_leases (node TEXT PRIMARY KEY, expires REAL NOT NULL);
 CREATE TABLE IF NOT EXISTS a2a_mail (
@@ -72,6 +82,7 @@ COMMIT;
 """
 
 _NOTICE_SECONDS = 5
+_CLAIMS_PER_SWEEP = 100
 _RECORD = "id, owner, context_id, state, updated, version, node, private, task"
 
 
@@ -100,6 +111,7 @@ class Tables:
     def __init__(self, namespace: str, node: str) -> None:
         self.namespace = namespace
         self.node = node
+        self._claims_made = 0
 
     def apply(self, db: Connection, writes: list[Write], changed: list[str]) -> list[bool]:
         """Runs the writes inside the caller's transaction."""
@@ -123,6 +135,10 @@ class Tables:
                 db.executemany("DELETE FROM a2a_mail WHERE id = ?", zip(letter_ids))
             case Lease(seconds):
                 return self._lease(db, seconds)
+            case Claim():
+                return self._claim(db, write)
+            case Purge():
+                return self._purge(db, write)
         return True
 
     def _save(self, db: Connection, record: Record) -> bool:
@@ -163,11 +179,51 @@ class Tables:
             )
         return current > 0
 
+    def _claim(self, db: Connection, claim: Claim) -> bool:
+        now = time.time()
+        row = (self.namespace, claim.key, now + claim.seconds, claim.value)
+        insert = "INSERT OR IGNORE INTO a2a_claims VALUES (?, ?, ?, ?)"
+        if db.execute(insert, row).rowcount:
+            # Rows expire in the order that they came, so new ones can clear away old ones.
+            self._claims_made += 1
+            if self._claims_made % _CLAIMS_PER_SWEEP == 0:
+                self._sweep_claims(db, now)
+            return True
+        expired = "DELETE FROM a2a_claims WHERE namespace = ? AND key = ? AND expires <= ?"
+        return bool(db.execute(expired, (*row[:2], now)).rowcount and db.execute(insert, row))
+
+    def _sweep_claims(self, db: Connection, now: float) -> None:
+        db.execute(
+            "DELETE FROM a2a_claims WHERE expires <= ?"
+            " AND rowid < (SELECT min(rowid) FROM a2a_claims) + ?",
+            (now, 2 * _CLAIMS_PER_SWEEP),
+        )
+
+    def _purge(self, db: Connection, purge: Purge) -> bool:
+        # The counts name each owner and state, whose oldest tasks the index then gives at once.
+        old = _column(
+            db,
+            "SELECT t.id FROM a2a_counts c CROSS JOIN a2a_tasks t INDEXED BY a2a_by_state"
+            " ON t.namespace = c.namespace AND t.owner = c.owner AND t.state = c.state"
+            f" WHERE c.namespace = ? AND c.state IN {FINISHED} AND t.updated < ? LIMIT ?",
+            self.namespace,
+            purge.before,
+            purge.limit,
+        )
+        names = ((name, name + ATTACHMENT_SUFFIX) for name in old)
+        db.executemany("DELETE FROM a2a_tasks WHERE id IN (?, ?)", names)
+        return len(old) == purge.limit
+
+    def claimed(self, db: Connection, max_bytes: int, key: str) -> bytes | None:
+        query = "SELECT value FROM a2a_claims WHERE namespace = ? AND key = ? AND expires > ?"
+        return next(iter(_column(db, query, self.namespace, key, time.time())), None)
+
     def _lease(self, db: Connection, seconds: float) -> bool:
         now = time.time()
         db.execute("DELETE FROM a2a_leases WHERE expires <= ?", (now,))
         held = db.execute("DELETE FROM a2a_leases WHERE node = ?", (self.node,)).rowcount
         db.execute("INSERT INTO a2a_leases VALUES (?, ?)", (self.node, now + seconds))
+        self._sweep_claims(db, now)
         db.execute("DELETE FROM a2a_mail WHERE node NOT IN (SELECT node FROM a2a_leases)")
         # The newest notice stays, so that ids keep rising and a reader can see a gap.
         db.execute(

@@ -5,7 +5,20 @@ import random
 
 import pytest
 
-from a2a_aio.stores.records import START, UNLISTED, Append, Discard, Lease, Mail, Query, Save
+from a2a_aio.stores.records import (
+    ATTACHMENT,
+    ATTACHMENT_SUFFIX,
+    START,
+    UNLISTED,
+    Append,
+    Claim,
+    Discard,
+    Lease,
+    Mail,
+    Purge,
+    Query,
+    Save,
+)
 from tests.stores.records import COMPLETED, PAUSED, WORKING, record
 
 
@@ -181,3 +194,40 @@ async def test_mail_reaches_its_process_and_stays_until_discarded(store, other):
     assert [letter for _, letter in mail] == letters
     await other.write(Discard([mail[0][0]]))
     assert await other.mail() == mail[1:]
+
+
+async def test_a_key_is_claimed_once_in_a_namespace_until_it_expires(url, store, other, connect):
+    claims = [(store, other)[n % 2].write(Claim("k é", b"\0%d" % n, 60)) for n in range(10)]
+    outcomes = await asyncio.gather(*claims)
+    assert outcomes.count(True) == 1
+    assert await other.claimed("k é") == b"\0%d" % outcomes.index(True)
+    assert await (await connect(url, "waiter")).claimed("k é") is None
+
+    assert await store.write(Claim("brief", b"old", 0.01))
+    await asyncio.sleep(0.03)
+    assert await store.claimed("brief") is None
+    assert await other.write(Claim("brief", b"new", 60))
+    assert await store.claimed("brief") == b"new"
+
+
+async def test_a_purge_takes_only_old_finished_records_and_their_attachments(url, store, connect):
+    def attachment(task_id):
+        return record(task_id + ATTACHMENT_SUFFIX, owner="-", state=ATTACHMENT)
+
+    old = [record("a"), record("b", owner="bob"), record("c", state=UNLISTED), attachment("a")]
+    kept = [
+        record("new", updated=2_000),
+        record("paused", state=PAUSED),
+        record("running", node=store.node),
+        attachment("paused"),
+    ]
+    await save_all(store, old + kept)
+    stranger = await connect(url, "waiter")
+    await stranger.write(Save(record("theirs")))
+
+    assert [await store.write(Purge(2_000, 2)) for _ in range(2)] == [True, False]
+    assert [each.id for each in old + kept if await store.load(each.id)] == [e.id for e in kept]
+    assert await stranger.load("theirs")
+    assert (
+        (await store.page(Query("ann", 10))).total == len(await store.context("ann", "c1", 9)) == 3
+    )
