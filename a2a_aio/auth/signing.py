@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import cache
 from itertools import product
 from typing import Any
 
@@ -32,6 +33,7 @@ _SIGNED_WHEN_EMPTY: dict[type[Any], set[str]] = {
 _NO_CANONICAL_FORM = (ValueError, RecursionError)
 
 _jws = jwt.PyJWS()
+_fields_of = cache(msgspec.structs.fields)
 
 
 class CardSignatureError(A2AError):
@@ -43,7 +45,7 @@ def _without_defaults(value: Any) -> Any:
         kept = _SIGNED_WHEN_EMPTY.get(type(value), ())
         return {
             field.encode_name: _without_defaults(item)
-            for field in msgspec.structs.fields(value)
+            for field in _fields_of(type(value))
             if (item := getattr(value, field.name)) is not None
             and (item or field.required or field.name in kept)
         }

@@ -14,6 +14,8 @@ from msgspec.structs import replace
 from multidict import istr
 from yarl import URL
 
+from ..auth.keys import Pem, private_key
+from ..auth.signing import sign_card
 from ..protocol import v03
 from ..protocol.card import JSONRPC, REST, AgentCard, AgentInterface
 from ..protocol.errors import UsageError
@@ -66,14 +68,34 @@ def _address_used(request: web.Request) -> str:
     )
 
 
+def _as_json(card: AgentCard, serves_03: bool) -> v03.Json:
+    json: v03.Json = msgspec.to_builtins(card)
+    return v03.add_card_fields(json, card) if serves_03 else json
+
+
 class Cards:
-    def __init__(self, card: AgentCard, terms: Terms, base_url: str | None, rpc_path: str) -> None:
+    def __init__(
+        self,
+        card: AgentCard,
+        terms: Terms,
+        base_url: str | None,
+        rpc_path: str,
+        signing_key: Pem | None,
+    ) -> None:
         self._card = card
         self._terms = terms
         self._base_url = base_url
         self._rpc_path = rpc_path
         self._modified = formatdate(time.time(), usegmt=True)
         self._render = lru_cache(maxsize=32)(self._render_afresh)
+        self._key = None if signing_key is None else private_key(signing_key)
+        if self._key:
+            if not base_url:
+                raise UsageError(
+                    "`signing_key` needs `url`, or any caller could get its own address signed"
+                )
+            # A card that cannot be signed fails now, and not at its first request.
+            self._render(base_url, V03 in terms.wires)
 
     def _placed(self, card: AgentCard, base_url: str) -> AgentCard:
         """With the interfaces that it lists, or else with ours. A configured `url` wins."""
@@ -90,6 +112,12 @@ class Cards:
         ]
         return replace(card, supported_interfaces=interfaces)
 
+    def _signed(self, card: AgentCard, serves_03: bool) -> AgentCard:
+        if self._key is None:
+            return card
+        signatures = sign_card(_as_json(card, serves_03), self._key)
+        return replace(card, signatures=[*signatures, *card.signatures])
+
     def for_call(self, card: AgentCard, request: web.Request | None) -> AgentCard:
         """An extended card, for the address at which its request came in."""
         base_url = self._base_url or ""
@@ -97,12 +125,11 @@ class Cards:
             path = request.rel_url.raw_path.removesuffix("/extendedAgentCard").rstrip("/")
             mount, found, _ = path.rpartition(self._rpc_path.rstrip("/") or "//")
             base_url = _address_used(request) + (mount if found else path)
-        return self._placed(card, base_url)
+        return self._signed(self._placed(card, base_url), V03 in self._terms.wires)
 
     def _render_afresh(self, base_url: str, serves_03: bool) -> tuple[bytes, str]:
-        card = self._placed(self._card, base_url)
-        json = msgspec.to_builtins(card)
-        body = encode(v03.add_card_fields(json, card) if serves_03 else json)
+        card = self._signed(self._placed(self._card, base_url), serves_03)
+        body = encode(_as_json(card, serves_03))
         return body, hashlib.sha256(body).hexdigest()[:32]
 
     async def handle(self, own_path: str, request: web.Request) -> web.Response:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypedDict, TypeVar
 
 from ..auth import Authenticator, Public
+from ..auth.keys import Pem
 from ..engine.limits import Limits
 from ..engine.loaders import Loader
 from ..protocol.caller import Caller
@@ -26,6 +27,7 @@ class Options(TypedDict, total=False):
     extensions: Iterable[AgentExtension | str] | None
     card: AgentCard | None
     extended_card: AgentCard | Callable[[Caller], Awaitable[AgentCard]] | None
+    signing_key: Pem | None
     store: str | None
     namespace: str | None
     auth: Authenticator | Public | None

@@ -39,7 +39,9 @@ class Service:
         self.gate = Gate(options.get("auth"), urls, self.origins)
         self.card = with_security(card, self.gate.validator, options.get("token_url"))
         self.terms = Terms(card, listed(options.get("versions")), options.get("tenant"))
-        self.cards = Cards(self.card, self.terms, base_url, self.rpc_path)
+        self.cards = Cards(
+            self.card, self.terms, base_url, self.rpc_path, options.get("signing_key")
+        )
         self.namespace = options.get("namespace") or card.name
         self.limits = options.get("limits") or Limits()
         self.heartbeat_interval = check_interval(options.get("heartbeat_interval", 15))

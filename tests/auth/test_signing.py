@@ -6,14 +6,12 @@ import pytest
 from a2a.client.card_resolver import parse_agent_card
 from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 from a2a.utils.signing import create_agent_card_signer, create_signature_verifier
-from aiohttp import web
 from jwt.utils import base64url_encode
 
 from a2a_aio import (
     A2AClient,
     AgentCard,
     AgentExtension,
-    AgentInterface,
     CardSignatureError,
     ClientCredentials,
     JWTValidator,
@@ -162,3 +160,51 @@ async def test_the_extended_card_must_be_signed_too(peer):
 def test_a_key_that_would_check_nothing_is_refused(options):
     with pytest.raises(UsageError):
         A2AClient("http://localhost", **options)
+
+
+async def chef(ctx):
+    return "soup"
+
+
+@pytest.fixture
+async def signed_url(serve):
+    port = free_port()
+    return await serve(
+        chef,
+        port=port,
+        url=f"http://127.0.0.1:{port}",
+        signing_key=PRIVATE,
+        auth=JWTValidator(secret=SECRET, audience="chef"),
+        extensions=[AgentExtension("urn:a", params=PARAMS)],
+        extended_card=AgentCard(name="Chef, extended"),
+    )
+
+
+@pytest.mark.parametrize("headers", [{}, {"A2A-Version": "1.0"}], ids=["merged", "pure"])
+async def test_the_server_signs_its_card_for_its_own_address(signed_url, http, headers):
+    async with http.get(signed_url + CARD, headers=headers | {"Host": "other.example"}) as response:
+        json = await response.json()
+    assert "other.example" not in str(json)
+    verify_by_sdk(json)
+    CardVerifier(PUBLIC).verify(json)
+
+
+@pytest.mark.parametrize("options", [{}, {"version": "0.3"}, {"binding": "HTTP+JSON"}], ids=str)
+async def test_the_server_signs_its_extended_card(signed_url, options):
+    async with A2AClient(
+        signed_url, card_key=PUBLIC, auth_token=token("HS256"), **options
+    ) as client:
+        extended = await client.get_extended_agent_card()
+    assert extended.name == "Chef, extended"
+    verify_by_sdk(msgspec.to_builtins(extended))
+
+
+def test_a_server_signs_no_address_that_a_caller_chose():
+    with pytest.raises(UsageError, match="`url`"):
+        create_app(chef, signing_key=PRIVATE)
+
+
+def test_a_card_that_cannot_be_signed_fails_at_the_start():
+    extension = AgentExtension("urn:a", params={"n": 2**60})
+    with pytest.raises(UsageError, match="cannot be signed"):
+        create_app(chef, url="http://localhost", signing_key=PRIVATE, extensions=[extension])
