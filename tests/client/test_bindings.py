@@ -100,6 +100,25 @@ async def test_an_unusable_id_is_not_sent(peer, client, name):
     assert not peer.calls
 
 
+@pytest.mark.parametrize("url", ["http://0.0.0.0:1/rest", "localhost:1/rest/", "/rest"])
+async def test_a_sloppy_card_under_a_prefix(peer, url):
+    offer = interface(url, 1, "http+json")
+    peer.pages = {"/shop/.well-known/agent.json": {"supportedInterfaces": [offer], "skills": 3}}
+    peer.on("message/send", message("hi"))
+    async with A2AClient(peer.url + "/shop/", auth_token="s3cret") as client:
+        assert [event.text async for event in client.stream("hello")] == ["hi"]
+
+
+async def test_a_server_that_takes_a_subscription_only_as_a_get(serve):
+    async def subscribe(request):
+        return web.json_response(task("completed", a="soup"))
+
+    app = web.Application()
+    app.router.add_get("/rest/tasks/t1:subscribe", subscribe)
+    async with A2AClient(await serve(app), binding="HTTP+JSON", rpc_path="/rest") as client:
+        assert [event.text async for event in client.subscribe("t1")] == ["soup"]
+
+
 async def test_a_404_is_a_missing_task_only_if_it_says_so(peer, client):
     bare = {"error": {"code": 404, "status": "NOT_FOUND", "message": "no such route"}}
     gone = {"code": -32001, "message": "gone"}

@@ -2,8 +2,19 @@ import asyncio
 
 import msgspec
 import pytest
+from aiohttp import web
 
-from a2a_aio import A2AClient, InputRequired, Message, Part, RemoteTaskError
+from a2a_aio import (
+    A2AClient,
+    AuthenticationInfo,
+    InputRequired,
+    Message,
+    Part,
+    PushNotifications,
+    RemoteTaskError,
+    TaskNotFoundError,
+    TaskPushNotificationConfig,
+)
 
 
 async def cook(ctx):
@@ -16,12 +27,15 @@ async def cook(ctx):
     yield ctx.text
 
 
-@pytest.fixture(params=["1.0", "0.3"])
+@pytest.fixture(
+    params=[{"version": "1.0"}, {"version": "0.3"}, {"binding": "HTTP+JSON"}],
+    ids=["1.0", "0.3", "rest"],
+)
 async def connect(request, serve):
     clients = []
 
     async def connect(handler, **options):
-        clients.append(A2AClient(await serve(handler, **options), version=request.param))
+        clients.append(A2AClient(await serve(handler, **options), **request.param))
         return clients[-1]
 
     yield connect
@@ -115,3 +129,48 @@ async def test_send_rpc_gives_the_raw_response_in_the_methods_version(connect):
     first = await client.send_rpc("SubscribeToTask", {"id": task.id})
     assert first["result"]["task"]["id"] == task.id
     assert (await client.send_rpc("GetTask", {"id": "absent"}))["error"]["code"] == -32001
+
+
+async def test_push_configs(connect, serve):
+    hook = await serve(web.Application())
+    client = await connect(cook, push=PushNotifications(allow_hosts=["127.0.0.1"]))
+    stream = client.stream("Soup", push=hook)
+    async for _ in stream:
+        pass
+    task_id = stream.task.id
+    login = AuthenticationInfo("Bearer", "s3cret")
+    second = TaskPushNotificationConfig(hook + "/2", id="a/..", authentication=login)
+    created = await client.create_push_config(task_id, second)
+    assert await client.get_push_config(task_id, "a/..") == created
+    assert {item.url for item in await client.list_push_configs(task_id)} == {hook, hook + "/2"}
+    await client.delete_push_config(task_id, "a/..")
+    assert [item.url for item in await client.list_push_configs(task_id)] == [hook]
+    with pytest.raises(TaskNotFoundError):
+        await client.delete_push_config("absent", "a")
+
+
+async def test_referenced_tasks_reach_the_handler(connect):
+    async def recall(ctx):
+        return ctx.text + "".join(task.text for task in await ctx.referenced_tasks())
+
+    client = await connect(recall)
+    first = await client.send("a")
+    assert (await client.send("b", reference_task_ids=[first.id])).text == "ba"
+
+
+@pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON"])
+async def test_a_tenant_and_extensions(serve, binding):
+    async def tell(ctx):
+        return " ".join([ctx.tenant, *ctx.extensions])
+
+    url = await serve(tell, extensions=["urn:a"])
+    async with (
+        A2AClient(url, binding=binding, tenant="acme", extensions=["urn:a", "urn:b"]) as client,
+        A2AClient(url, binding=binding, tenant="other") as other,
+    ):
+        stream = client.stream("hi")
+        assert "".join([event.text async for event in stream]) == "acme urn:a"
+        assert client.active_extensions == {"urn:a"}
+        assert "result" in await client.send_rpc("GetTask", {"id": stream.task.id})
+        with pytest.raises(TaskNotFoundError):
+            await other.get_task(stream.task.id)

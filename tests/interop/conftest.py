@@ -1,9 +1,12 @@
 import asyncio
+from types import SimpleNamespace
 
 import pytest
+from aiohttp import web
 
-from a2a_aio import InputRequired, Message, TaskFailed
-from tests.interop.sdk_agent import WORDS, sdk_agent
+from a2a_aio import InputRequired, Message, PushNotifications, PushReceiver, TaskFailed
+from a2a_aio.protocol.lifecycle import CLOSING
+from tests.interop.sdk_agent import WORDS
 
 
 async def _words(text):
@@ -28,17 +31,41 @@ async def our_agent(ctx):
     return _words(ctx.text)
 
 
-@pytest.fixture(params=["1.0", "0.3"])
-def version(request):
+@pytest.fixture(params=["JSONRPC 1.0", "JSONRPC 0.3", "HTTP+JSON 1.0"])
+def offer(request):
     return request.param
 
 
 @pytest.fixture
-async def our_url(serve):
-    return (await serve(our_agent, name="Ours", heartbeat_interval=0.02)).rstrip("/")
+def binding(offer):
+    return offer.split()[0]
 
 
 @pytest.fixture
-async def sdk_url(version):
-    async with sdk_agent(version) as url:
-        yield url
+def version(offer):
+    return offer.split()[1]
+
+
+@pytest.fixture
+async def webhook(serve):
+    """A receiver's `config`, and `closed()`, which gives its events once one has ended a turn."""
+    events, ended = [], asyncio.Event()
+
+    async def note(event):
+        events.append(event)
+        if hasattr(event, "status") and event.status.state in CLOSING:
+            ended.set()
+
+    async def closed():
+        await asyncio.wait_for(ended.wait(), 10)
+        return events
+
+    receiver, app = PushReceiver(note, token="for-the-webhook"), web.Application()
+    app.router.add_post("/hook", receiver.handle)
+    return SimpleNamespace(config=receiver.config(await serve(app) + "/hook"), closed=closed)
+
+
+@pytest.fixture
+async def our_url(serve):
+    push = PushNotifications(allow_hosts=["127.0.0.1"])
+    return await serve(our_agent, name="Ours", heartbeat_interval=0.02, push=push)

@@ -4,12 +4,18 @@ import asyncio
 import socket
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
+import httpx
 import uvicorn
 from a2a.helpers import new_task_from_user_message, new_text_message, new_text_part
 from a2a.server.agent_execution import AgentExecutor
 from a2a.server.request_handlers import DefaultRequestHandler
-from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
-from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
+from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
+from a2a.server.tasks import (
+    BasePushNotificationSender,
+    InMemoryPushNotificationConfigStore,
+    InMemoryTaskStore,
+    TaskUpdater,
+)
 from a2a.types import AgentCapabilities, AgentCard, AgentInterface
 from starlette.applications import Starlette
 
@@ -76,23 +82,40 @@ async def asgi_server(make_app):
 
 
 @asynccontextmanager
-async def sdk_agent(version="1.0", executor=None):
-    """Runs the agent on loopback, with a card that offers `version`, and gives its base URL."""
+async def sdk_agent(version="1.0", executor=None, binding="JSONRPC"):
+    """Runs the agent on loopback, with a card that offers one interface, and gives its base URL."""
 
     def make_app(url):
         interface = AgentInterface(
-            url=f"{url}/rpc", protocol_binding="JSONRPC", protocol_version=version
+            url=f"{url}/rpc", protocol_binding=binding, protocol_version=version
         )
         card = AgentCard(
             name="Official",
             description="An agent on the official SDK",
             version="1",
             supported_interfaces=[interface],
-            capabilities=AgentCapabilities(streaming=True),
+            capabilities=AgentCapabilities(
+                streaming=True, push_notifications=True, extended_agent_card=True
+            ),
         )
-        handler = DefaultRequestHandler(executor or Executor(), InMemoryTaskStore(), card)
+        extended = AgentCard()
+        extended.CopyFrom(card)
+        extended.name = "Official, extended"
+        configs, http = InMemoryPushNotificationConfigStore(), httpx.AsyncClient(trust_env=False)
+        stack.push_async_callback(http.aclose)
+        handler = DefaultRequestHandler(
+            executor or Executor(),
+            InMemoryTaskStore(),
+            card,
+            push_config_store=configs,
+            push_sender=BasePushNotificationSender(http, configs),
+            extended_agent_card=extended,
+        )
         stack.push_async_callback(handler.aclose)
-        rpc = create_jsonrpc_routes(handler, "/rpc", enable_v0_3_compat=version == "0.3")
+        if binding == "JSONRPC":
+            rpc = create_jsonrpc_routes(handler, "/rpc", enable_v0_3_compat=version == "0.3")
+        else:
+            rpc = create_rest_routes(handler, path_prefix="/rpc")
         return Starlette(routes=[*create_agent_card_routes(card), *rpc])
 
     async with AsyncExitStack() as stack, asgi_server(make_app) as url:

@@ -1,4 +1,6 @@
-"""The official SDK's client, on its 1.0 and its 0.3 transport, on our server."""
+"""The official SDK's client, on each of its HTTP transports, on our server."""
+
+import asyncio
 
 import httpx
 import pytest
@@ -10,6 +12,7 @@ from a2a.client import (
     ClientFactory,
     CredentialService,
 )
+from a2a.compat.v0_3 import types as types_03
 from a2a.helpers import (
     get_artifact_text,
     get_message_text,
@@ -20,34 +23,44 @@ from a2a.helpers import (
 )
 from a2a.types import (
     CancelTaskRequest,
+    DeleteTaskPushNotificationConfigRequest,
+    GetTaskPushNotificationConfigRequest,
     GetTaskRequest,
+    ListTaskPushNotificationConfigsRequest,
     ListTasksRequest,
     Role,
+    SendMessageConfiguration,
     SendMessageRequest,
+    StreamResponse,
     SubscribeToTaskRequest,
+    TaskPushNotificationConfig,
     TaskState,
 )
 from a2a.utils.errors import TaskNotCancelableError, TaskNotFoundError
+from aiohttp import web
+from google.protobuf.json_format import Parse
 
 from a2a_aio import JWTValidator
 from tests.auth.tokens import SECRET, token
 
 
 @pytest.fixture
-async def connect(our_url, version):
-    versions_sent = set()
+async def connect(our_url, version, binding):
+    used = set()
 
     async def note(request):
         if request.method == "POST":
-            versions_sent.add(request.headers.get("A2A-Version", "0.3"))
+            used.add((request.headers.get("A2A-Version", "0.3"), request.url.path == "/a2a"))
 
     async with httpx.AsyncClient(trust_env=False, event_hooks={"request": [note]}) as http:
         card = await A2ACardResolver(http, our_url).get_agent_card()
         offers = [item for item in card.supported_interfaces if item.protocol_version == version]
         del card.supported_interfaces[:]
         card.supported_interfaces.extend(offers)
-        yield lambda **config: ClientFactory(ClientConfig(httpx_client=http, **config)).create(card)
-    assert versions_sent <= {version}
+        yield lambda **config: ClientFactory(
+            ClientConfig(httpx_client=http, supported_protocol_bindings=[binding], **config)
+        ).create(card)
+    assert used <= {(version, binding == "JSONRPC")}
 
 
 async def say(client, text, *parts, **ids):
@@ -105,12 +118,59 @@ async def test_cancel_ends_a_subscription(connect):
     assert canceled.status.state == last.status_update.status.state == TaskState.TASK_STATE_CANCELED
 
 
-@pytest.mark.parametrize("version", ["1.0"])
+@pytest.mark.parametrize("offer", ["JSONRPC 1.0", "HTTP+JSON 1.0"])
 async def test_a_list(connect):
     client = connect(streaming=False)
     [reply] = await say(client, "ask")
     page = await client.list_tasks(ListTasksRequest(context_id=reply.task.context_id))
     assert [task.id for task in page.tasks] == [reply.task.id]
+
+
+async def test_push_configs(connect, webhook):
+    client = connect(streaming=False)
+    task_id = (await say(client, "ask"))[0].task.id
+    ids = {"task_id": task_id, "id": "mine"}
+    config = TaskPushNotificationConfig(url=webhook.config.url, token=webhook.config.token, **ids)
+    created = await client.create_task_push_notification_config(config)
+    assert (created.id, created.task_id, created.url) == ("mine", task_id, config.url)
+    get = GetTaskPushNotificationConfigRequest(**ids)
+    assert await client.get_task_push_notification_config(get) == created
+    listing = ListTaskPushNotificationConfigsRequest(task_id=task_id)
+    assert list((await client.list_task_push_notification_configs(listing)).configs) == [created]
+    delete = DeleteTaskPushNotificationConfigRequest(**ids)
+    await client.delete_task_push_notification_config(delete)
+    assert not (await client.list_task_push_notification_configs(listing)).configs
+
+
+async def test_what_we_push_is_valid_by_the_sdks_types(connect, serve, version):
+    bodies = asyncio.Queue()
+
+    async def hook(request):
+        bodies.put_nowait((request.headers["X-A2A-Notification-Token"], await request.text()))
+        return web.Response()
+
+    app = web.Application()
+    app.router.add_post("/", hook)
+    push = TaskPushNotificationConfig(url=await serve(app), token="mine")
+    request = SendMessageRequest(
+        message=new_text_message("soup", role=Role.ROLE_USER),
+        configuration=SendMessageConfiguration(task_push_notification_config=push),
+    )
+    await anext(connect(streaming=False, polling=True).send_message(request))
+    text, is_done = "", False
+    while not is_done:
+        token, body = await asyncio.wait_for(bodies.get(), 10)
+        assert token == "mine"
+        if version == "0.3":
+            task = types_03.Task.model_validate_json(body)
+            text = "".join(part.root.text for item in task.artifacts or () for part in item.parts)
+            is_done = task.status.state == "completed"
+        else:
+            event = Parse(body, StreamResponse())
+            text += get_stream_response_text(event)
+            states = event.task.status.state, event.status_update.status.state
+            is_done = TaskState.TASK_STATE_COMPLETED in states
+    assert text == "Echo: soup"
 
 
 async def test_errors(connect):
@@ -129,7 +189,7 @@ async def test_errors(connect):
         await say(client, "four", task_id="absent")
 
 
-async def test_the_sdk_reads_our_schemes_and_gets_in_with_a_token(serve, version):
+async def test_the_sdk_reads_our_schemes_and_gets_in_with_a_token(serve, version, binding):
     async def who(ctx):
         return ctx.caller.subject
 
@@ -141,9 +201,13 @@ async def test_the_sdk_reads_our_schemes_and_gets_in_with_a_token(serve, version
     url = await serve(who, auth=auth, token_url="https://issuer.example/token")
     async with httpx.AsyncClient(trust_env=False) as http:
         card = await A2ACardResolver(http, url).get_agent_card()
-        card.supported_interfaces.sort(key=lambda item: item.protocol_version != version)
+        card.supported_interfaces.sort(
+            key=lambda item: (item.protocol_version, item.protocol_binding) != (version, binding)
+        )
         del card.supported_interfaces[1:]
-        factory = ClientFactory(ClientConfig(httpx_client=http, streaming=False))
+        factory = ClientFactory(
+            ClientConfig(httpx_client=http, streaming=False, supported_protocol_bindings=[binding])
+        )
         with pytest.raises(A2AClientError, match="401"):
             await say(factory.create(card), "hi")
         [reply] = await say(factory.create(card, interceptors=[AuthInterceptor(Tokens())]), "hi")

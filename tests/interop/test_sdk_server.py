@@ -1,13 +1,23 @@
-"""Our client on the official SDK's server."""
+"""Our client on the servers of the official Python and JavaScript SDKs."""
 
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
 from a2a_aio import A2AClient, Message, RemoteTaskError
 from a2a_aio.protocol.errors import TaskNotFoundError
 from tests.interop.cutting_proxy import cutting_proxy
-from tests.interop.sdk_agent import WORDS
+from tests.interop.js_sdk import js_agent
+from tests.interop.sdk_agent import WORDS, sdk_agent
+
+
+@pytest.fixture(params=["python", "js"])
+async def sdk_url(request, version, binding, tmp_path):
+    is_js = request.param == "js"
+    agent = js_agent(tmp_path, version, binding) if is_js else sdk_agent(version, binding=binding)
+    async with agent as url:
+        yield url
 
 
 @pytest.fixture
@@ -28,7 +38,13 @@ async def test_the_card_is_enough_to_call_it(sdk_url, path):
         assert (await client.get_agent_card()).name == "Official"
         task = await client.send("soup")
         assert task.text == (await client.get_task(task.id)).text == "Echo: soup"
-        assert [item.id for item in await client.list_tasks()] == [task.id]
+
+
+@pytest.mark.parametrize("offer", ["JSONRPC 1.0", "HTTP+JSON 1.0"])
+async def test_a_list_follows_its_pages(client):
+    tasks = [await client.send(text) for text in ("ask", "ask", "soup")]
+    paused = await client.list_tasks(status="input-required", page_size=1)
+    assert sorted(task.id for task in paused) == sorted(task.id for task in tasks[:2])
 
 
 async def test_a_direct_reply(client):
@@ -70,6 +86,28 @@ async def test_cancel_ends_a_subscription(client):
         await text_of(stream)
 
 
+async def test_push_configs(client, webhook):
+    task = await client.send("ask")
+    created = await client.create_push_config(task.id, replace(webhook.config, id="mine"))
+    assert (created.id, created.task_id, created.url) == ("mine", task.id, webhook.config.url)
+    assert await client.get_push_config(task.id, "mine") == created
+    assert await client.list_push_configs(task.id) == [created]
+    await client.delete_push_config(task.id, "mine")
+    assert await client.list_push_configs(task.id) == []
+
+
+async def test_it_pushes_to_our_receiver(client, webhook):
+    task = await client.send("soup", blocking=False, push=webhook.config)
+    *earlier, last = await webhook.closed()
+    assert (last.task_id, last.status.state.label) == (task.id, "completed")
+    chunks = [event.artifact.text for event in earlier if hasattr(event, "artifact")]
+    assert "".join(chunks) == "Echo: soup"
+
+
+async def test_the_extended_card(client):
+    assert (await client.get_extended_agent_card()).name == "Official, extended"
+
+
 async def test_errors(client):
     with pytest.raises(RemoteTaskError, match="no gas"):
         await client.send("fail")
@@ -83,11 +121,11 @@ async def test_errors(client):
 
 @pytest.mark.parametrize("server", ["official", "ours"])
 @pytest.mark.parametrize("away", [0.03, 0.5], ids=["still running", "finished meanwhile"])
-async def test_a_cut_stream_heals(sdk_url, our_url, version, server, away):
+async def test_a_cut_stream_heals(sdk_url, our_url, version, binding, server, away):
     target, path = (sdk_url, "/rpc") if server == "official" else (our_url, "/a2a")
     async with (
         cutting_proxy(target) as (url, cut),
-        A2AClient(url, rpc_path=path, version=version, timeout=20) as client,
+        A2AClient(url, rpc_path=path, version=version, binding=binding, timeout=20) as client,
     ):
         text = ""
         async for event in client.stream("count"):
