@@ -1,0 +1,204 @@
+"""Real database servers on loopback, for fixtures and for plain scripts.
+
+with Postgres() as server:
+    url = server.fresh()
+    server.kill(); server.start()
+"""
+
+import itertools
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from tests.programs import find_program, free_port
+
+
+class Database:
+    """A server with a folder and a port of its own. Every method blocks until it is done."""
+
+    driver: str
+    stop_signal: signal.Signals
+
+    def __init__(self):
+        if not find_spec(self.driver):
+            give_up = pytest.fail if os.environ.get("REQUIRE_SERVERS") else pytest.skip
+            give_up(f"{self.driver} is not installed")
+        self.port = free_port()
+        self.folder = None
+        self.process = None
+        self.user = {}
+        self.numbers = itertools.count(1)
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *error):
+        self.close()
+
+    def start(self):
+        """Starts the server, on the data and the port that it had before, if any."""
+        if self.folder is None:
+            self.folder = Path(tempfile.mkdtemp(prefix="a2a-database-"))
+            self.create()
+        log = self.folder / "server.log"
+        with log.open("ab") as output:
+            self.process = subprocess.Popen(
+                self.command(), cwd=self.folder, stdout=output, stderr=output, **self.user
+            )
+        deadline = time.monotonic() + 60
+        while not self.ready():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                self.kill()
+                raise RuntimeError(f"The server did not start:\n{log.read_text()[-2000:]}")
+            time.sleep(0.02)
+        return self
+
+    def stop(self):
+        """An orderly shutdown, which keeps the data."""
+        if self.process:
+            self.thaw()
+            self.process.send_signal(self.stop_signal)
+            self.process.wait(30)
+            self.process = None
+
+    def kill(self):
+        """SIGKILL for all of the server's processes."""
+        if self.process:
+            family = self.signal(signal.SIGKILL)
+            self.process.wait()
+            self.process = None
+            # PostgreSQL does not start while an old process holds its shared memory.
+            while any(map(is_running, family)):
+                time.sleep(0.005)
+
+    def freeze(self):
+        self.signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.signal(signal.SIGCONT)
+
+    def close(self):
+        """Ends the server and deletes its data."""
+        self.stop()
+        if self.folder:
+            shutil.rmtree(self.folder)
+            self.folder = None
+
+    def signal(self, number):
+        if self.process.poll() is not None:
+            return []
+        # Held still, so that it starts no child while we look. PostgreSQL's children each lead
+        # a session, and a signal to the process group would miss them.
+        parent = self.process.pid
+        os.kill(parent, signal.SIGSTOP)
+        listing = subprocess.run(["ps", "-A", "-o", "pid=,ppid="], capture_output=True, check=True)
+        pairs = (map(int, line.split()) for line in listing.stdout.splitlines())
+        family = [*(pid for pid, its_parent in pairs if its_parent == parent), parent]
+        for pid in family:
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+        return family
+
+    def create(self):
+        pass
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
+    return state.strip()[:1] not in (b"", b"Z")
+
+
+class Redis(Database):
+    driver = "redis"
+    stop_signal = signal.SIGTERM
+
+    def __init__(self):
+        self.program = find_program("redis-server")
+        super().__init__()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+
+    def command(self):
+        settings = "--appendonly yes --appendfsync always --databases 1024 --bind 127.0.0.1"
+        return [self.program, "--port", str(self.port), "--save", "", *settings.split()]
+
+    def ready(self):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 5) as link:
+            link.sendall(b"PING\r\n")
+            return link.recv(100).startswith(b"+PONG")
+        return False
+
+    def fresh(self):
+        """The URL of an empty database."""
+        return f"redis://127.0.0.1:{self.port}/{next(self.numbers)}"
+
+    def client(self, url=None):
+        import redis
+
+        return redis.Redis.from_url(url or self.url)
+
+    def drop_connections(self):
+        with self.client() as client:
+            client.client_kill_filter(_type="normal")
+
+
+class Postgres(Database):
+    driver = "asyncpg"
+    stop_signal = signal.SIGINT
+
+    def __init__(self):
+        folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+        self.programs = Path(find_program("postgres", *folders)).resolve().parent
+        super().__init__()
+        self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
+        # PostgreSQL refuses to run as root.
+        if os.geteuid() == 0:
+            nobody = pwd.getpwnam("nobody")
+            self.user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+    def create(self):
+        if self.user:
+            os.chown(self.folder, self.user["user"], self.user["group"])
+        options = "-D data -U postgres -A trust -E UTF8 --locale C --no-sync".split()
+        subprocess.run(
+            [self.programs / "initdb", *options],
+            cwd=self.folder,
+            stdout=subprocess.DEVNULL,
+            check=True,
+            **self.user,
+        )
+
+    def command(self):
+        place = ["-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        # Memory in files, so that a killed server leaves none behind outside its folder.
+        memory = "dynamic_shared_memory_type=mmap"
+        return [self.programs / "postgres", "-D", "data", *place, "-c", memory]
+
+    def ready(self):
+        return subprocess.run([self.programs / "pg_isready", "-q", "-d", self.url]).returncode == 0
+
+    def fresh(self):
+        """The URL of an empty database."""
+        name = f"tasks{next(self.numbers)}"
+        self.sql(f"CREATE DATABASE {name}")
+        return f"{self.url.rpartition('/')[0]}/{name}"
+
+    def sql(self, script, url=None):
+        command = [self.programs / "psql", "-XqAt", "-v", "ON_ERROR_STOP=1", url or self.url]
+        done = subprocess.run(command, input=script, stdout=subprocess.PIPE, text=True, check=True)
+        return done.stdout.strip()
+
+    def drop_connections(self):
+        self.sql(
+            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
+            "WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
+        )
