@@ -72,7 +72,7 @@ class Lookup:
             if record.node != self._store.node:
                 return record
             await stored.fail(self._store, record, UNSTORED)
-        raise TaskNotFoundError(f"there is no task {task_id[:MAX_ID_LENGTH]!r}")
+        raise TaskNotFoundError(f"task {task_id[:MAX_ID_LENGTH]!r} was not found")
 
     def feed_of(self, found: Found) -> Feed:
         if isinstance(found, Run):
