@@ -71,7 +71,7 @@ def _part(part: Json) -> Json:
     if isinstance(file := part.get("file"), dict):
         return part | {
             "raw": _first(file, "bytes", "fileWithBytes"),
-            "url": _first(file, "uri", "fileWithUri"),
+            "url": _first(file, "uri", "fileWithUri", "url"),
             "filename": file.get("name"),
             "mediaType": _first(file, "mimeType", "mime_type"),
         }
