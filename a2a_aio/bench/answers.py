@@ -28,12 +28,19 @@ class _Response(msgspec.Struct, gc=False):
 _decode_response = msgspec.json.Decoder(_Response).decode
 
 
-def read_event(body: bytes, kind: type[Task | StreamResponse] = StreamResponse) -> Event:
+def _result_of(body: bytes) -> msgspec.Raw:
+    response = _decode_response(body)
+    if not response.result or response.error is not None:
+        raise WrongAnswer(f"expected a result, got {body[:300]!r}")
+    return response.result
+
+
+def read_event(
+    body: bytes, kind: type[Task | StreamResponse] = StreamResponse, *, enveloped: bool
+) -> Event:
+    """`enveloped` says that the body is a JSON-RPC response, and not the result itself."""
     try:
-        response = _decode_response(body)
-        if not response.result or response.error is not None:
-            raise WrongAnswer(f"expected a result, got {body[:300]!r}")
-        result = read(response.result, kind)
+        result = read(_result_of(body) if enveloped else body, kind)
     except (ValueError, RecursionError, ProtocolError) as error:
         raise WrongAnswer(f"cannot read {body[:300]!r}: {error}") from error
     return result.event if isinstance(result, StreamResponse) else result
@@ -48,14 +55,15 @@ def as_answer(event: Event) -> Answer:
 class Transcript:
     """What one stream has delivered. `chunks` counts its artifact updates."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, enveloped: bool) -> None:
         self.chunks = 0
+        self._enveloped = enveloped
         self._fold: TaskFold | None = None
         self._reply: Message | None = None
 
     def take(self, events: list[bytes]) -> None:
         for data in events:
-            event = read_event(data)
+            event = read_event(data, enveloped=self._enveloped)
             if self._fold:
                 self._fold.apply(event)
                 self.chunks += type(event) is TaskArtifactUpdateEvent

@@ -40,7 +40,8 @@ async def call_many(
                     connection.close()
                     connection = await Connection.open(target.url)
                 body = await connection.exchange(request.http)
-                check(index, as_answer(read_event(body, request.operation.result)))
+                event = read_event(body, request.operation.result, enveloped=request.enveloped)
+                check(index, as_answer(event))
         finally:
             connection.close()
 
@@ -57,7 +58,8 @@ class Stream:
     """One stream on a connection of its own. It is read whether or not anyone waits for it."""
 
     def __init__(self, connection: Connection, request: Request) -> None:
-        self.transcript = Transcript()
+        self.transcript = Transcript(enveloped=request.enveloped)
+        self._enveloped = request.enveloped
         self._connection = connection
         self._begun = asyncio.Event()
         self._response = connection.exchange(request.http, self._take)
@@ -77,7 +79,7 @@ class Stream:
         """Waits for the server to end the stream."""
         # A server that refuses a stream answers with plain JSON.
         if body := await self._response:
-            return as_answer(read_event(body))
+            return as_answer(read_event(body, enveloped=self._enveloped))
         return self.transcript.answer()
 
     def close(self) -> None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 from yarl import URL
 
+from ..protocol.card import JSONRPC, REST
 from ..protocol.errors import UsageError
 from ..protocol.jsonrpc import write_request
 from ..protocol.model import Message
@@ -21,36 +23,47 @@ from ..protocol.operations import (
     SendMessageRequest,
     TaskRequest,
 )
-from ..protocol.wire import VERSION_HEADER, wire_for
+from ..protocol.rest import ROUTES
+from ..protocol.wire import V1, VERSION_HEADER, encode, wire_for
 
 
 class Request(msgspec.Struct, frozen=True, gc=False):
     operation: Operation
     http: bytes
+    # Whether its answers come inside JSON-RPC responses.
+    enveloped: bool
 
 
 class Target:
-    """A JSON-RPC endpoint, with the version and headers to call it with."""
+    """An endpoint, with the binding, version and headers to call it with."""
 
     def __init__(
-        self, rpc_url: str, *, version: str = "1.0", headers: Mapping[str, str] | None = None
+        self,
+        rpc_url: str,
+        *,
+        binding: str = JSONRPC,
+        version: str = "1.0",
+        headers: Mapping[str, str] | None = None,
     ) -> None:
         self.url = URL(rpc_url)
         if self.url.scheme not in ("http", "https") or not self.url.host:
             raise UsageError(f"{rpc_url!r} is not an http or https URL")
         self._wire = wire_for(version)
+        if binding != JSONRPC and (binding != REST or self._wire is not V1):
+            raise UsageError(f"the binding must be {JSONRPC}, or {REST} with A2A 1.0")
+        self._enveloped = binding == JSONRPC
         fields = {
             "Host": self.url.host_port_subcomponent,
             "Content-Type": "application/json",
             VERSION_HEADER: self._wire.version,
             **(headers or {}),
         }
-        lines = [f"POST {self.url.raw_path_qs} HTTP/1.1"]
+        lines = []
         for name, value in fields.items():
             lines.append(f"{name}: {value}")
             if not lines[-1].isprintable():
                 raise UsageError(f"the header {name!r} holds a control character")
-        self._head = "\r\n".join(lines).encode()
+        self._headers = "\r\n".join(lines).encode()
 
     def send(self, text: str, *, blocking: bool = True) -> Request:
         configuration = None if blocking else SendMessageConfiguration(return_immediately=True)
@@ -66,7 +79,19 @@ class Target:
         return self._encode(SUBSCRIBE, TaskRequest(task_id))
 
     def _encode(self, operation: Operation, params: Any) -> Request:
-        body = write_request(1, self._wire.method(operation), self._wire.write(params))
+        if self._enveloped:
+            method, url = "POST", self.url
+            body = write_request(1, self._wire.method(operation), self._wire.write(params))
+        else:
+            method, path = ROUTES[operation]
+            if isinstance(params, TaskRequest):
+                path, body = path.format(id=quote(params.id, safe="")), b""
+            else:
+                body = encode(params)
+            path = self.url.raw_path.rstrip("/") + path
+            url = self.url.with_path(path, encoded=True, keep_query=True)
+        line = f"{method} {url.raw_path_qs} HTTP/1.1".encode()
         accept = b"text/event-stream" if operation.streams else b"application/json"
-        form = b"%b\r\nAccept: %b\r\nContent-Length: %d\r\n\r\n%b"
-        return Request(operation, form % (self._head, accept, len(body), body))
+        form = b"%b\r\n%b\r\nAccept: %b\r\nContent-Length: %d\r\n\r\n%b"
+        http = form % (line, self._headers, accept, len(body), body)
+        return Request(operation, http, self._enveloped)

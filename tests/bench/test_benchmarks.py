@@ -10,9 +10,13 @@ from benchmarks.servers import FLOOR, SERVERS, BenchmarkError, Server, start
 from benchmarks.workloads import Fanout, Get, Idle, Send, Streams
 
 
-@pytest.mark.parametrize("name", ["ours", "floor", "python-sdk"])
-async def test_a_probe_answers_every_workload_rightly(name):
-    with start(SERVERS[name]) as server:
+PROBES = [SERVERS[name] for name in ("ours", "floor", "python-sdk")]
+PROBES += [GOALS[name].subject.server for name in ("rest-send", "0.3-send")]
+
+
+@pytest.mark.parametrize("probe", PROBES, ids=lambda probe: probe.name)
+async def test_a_probe_answers_every_workload_rightly(probe):
+    with start(probe) as server:
         for workload in (Send(40), Get(40), Streams(3, 5, 1), Fanout(3, 5, 1)):
             assert await workload.measure(server) > 0
         await Idle(3).measure(server)

@@ -118,6 +118,24 @@ async def test_version_and_headers_reach_the_server(serve):
     assert (await call(target, target.send("hi"))).text == "message/send Bearer x"
 
 
+async def test_rest_calls_go_to_their_own_routes(aiohttp_server):
+    async def describe(request):
+        answer = task(f"{request.method} {request.raw_path}")
+        return web.json_response(answer["task"] if request.method == "GET" else answer)
+
+    app = web.Application()
+    app.router.add_route("*", "/{path:.*}", describe)
+    target = Target(f"{(await aiohttp_server(app)).make_url('/v/?key=1')}", binding="HTTP+JSON")
+    assert (await call(target, target.send("hi"))).text == "POST /v/message:send?key=1"
+    assert (await call(target, target.get("a/b"))).text == "GET /v/tasks/a%2Fb?key=1"
+
+
+@pytest.mark.parametrize(("binding", "version"), [("GRPC", "1.0"), ("HTTP+JSON", "0.3")])
+def test_other_bindings_are_refused(binding, version):
+    with pytest.raises(UsageError, match="binding"):
+        Target("http://127.0.0.1/", binding=binding, version=version)
+
+
 def test_a_header_cannot_add_lines():
     with pytest.raises(UsageError, match="Authorization"):
         Target("http://127.0.0.1/", headers={"Authorization": "x\r\nOther: y"})
