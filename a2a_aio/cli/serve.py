@@ -8,11 +8,12 @@ import importlib
 import logging
 import os
 import signal
+import socket
 import sys
 import traceback
-from collections.abc import Coroutine
-from contextlib import suppress
-from functools import reduce
+from collections.abc import AsyncIterator, Coroutine, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial, reduce
 from typing import Any
 
 from aiohttp import web
@@ -20,17 +21,27 @@ from yarl import URL
 
 from .. import A2AServer, Public, create_app
 from ..protocol.errors import UsageError
+from ..server.server import agents_of
+from ..stores.memory import MemoryStore
 from . import auth_flags
 from .demo import demo
 from .terminal import note
+from .workers import Worker, supervise
 
 # aiohttp's 128 drops connections in a burst. The kernel lowers this to its own limit.
 BACKLOG = 4096
+MAX_WORKERS = 256
 
 
 def _port(text: str) -> int:
     if not (text.isdecimal() and int(text) < 2**16):
         raise argparse.ArgumentTypeError("a port is a number from 0 to 65535")
+    return int(text)
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and 0 < int(text) <= MAX_WORKERS):
+        raise argparse.ArgumentTypeError(f"give a number from 1 to {MAX_WORKERS}")
     return int(text)
 
 
@@ -43,6 +54,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
     parser.add_argument("--port", type=_port, default=8000, help="default: 8000; 0 for a free one")
+    parser.add_argument(
+        "--workers", type=_count, default=1, metavar="N", help="processes to run; default: 1"
+    )
     parser.add_argument("--store", metavar="URL", help="default: $A2A_STORE, or ./a2a-tasks.db")
     parser.add_argument("--public", action="store_true", help="serve anyone, with no token")
     parser.add_argument("--name", help="the agent's name, in its card and in the store")
@@ -51,10 +65,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Coroutine[Any, Any, None]:
+    if args.workers == 1:
+        return _serve_alone(_prepare(args), args.host, args.port)
+    if os.name != "posix":
+        raise UsageError("--workers needs Linux or macOS; here, run one server for each port")
+    if (worker := Worker.current()) is None:
+        return _serve_by_workers(args.workers, args.host, args.port)
+    with worker.starting():
+        app = _prepare(args)
+        if any(isinstance(agent._service._store, MemoryStore) for agent in _agents(app)):
+            raise UsageError(
+                "with memory://, each worker would know only its own tasks; use a sqlite://, "
+                "redis:// or postgresql:// store, or leave out --workers"
+            )
+    return _serve_as_worker(app, worker)
+
+
+def _prepare(args: argparse.Namespace) -> web.Application:
     app = _application(_load(args.target) if args.target else demo, args)
     # After the import, so that the module's own logging set-up stands.
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    return _serve(app, args.host, args.port)
+    return app
+
+
+def _agents(app: web.Application) -> Iterator[A2AServer]:
+    yield from agents_of(app)
+    for resource in app.router.resources():
+        if inner := resource.get_info().get("app"):
+            yield from _agents(inner)
 
 
 def _load(target: str) -> Any:
@@ -95,21 +133,59 @@ def _application(target: Any, args: argparse.Namespace) -> web.Application:
     return app
 
 
-async def _serve(app: web.Application, host: str, port: int) -> None:
+def _stop_signal() -> asyncio.Event:
     stopping = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
-        # Windows has no such handlers; Ctrl-C cancels this coroutine there.
+        # Windows has no such handlers; Ctrl-C cancels the main coroutine there.
         with suppress(NotImplementedError):
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    return stopping
+
+
+async def _bind(host: str, port: int) -> list[socket.socket]:
+    """A socket for each address of `host`. They refuse callers until they are served."""
+    loop = asyncio.get_running_loop()
+    try:
+        server = await loop.create_server(asyncio.Protocol, host, port, start_serving=False)
+    except OSError as error:
+        raise UsageError(f"cannot listen on {host}:{port}: {error.strerror}") from error
+    async with server:
+        return [socket.fromfd(bound.fileno(), bound.family, bound.type) for bound in server.sockets]
+
+
+def _announce(listeners: list[socket.socket]) -> None:
+    host, port = listeners[0].getsockname()[:2]
+    note(f"Listening on {URL.build(scheme='http', host=host, port=port)}")
+
+
+@asynccontextmanager
+async def _serving(app: web.Application, listeners: list[socket.socket]) -> AsyncIterator[None]:
     runner = web.AppRunner(app, access_log=None)
     try:
         await runner.setup()
-        try:
-            await web.TCPSite(runner, host, port, backlog=BACKLOG).start()
-        except OSError as error:
-            raise UsageError(f"cannot listen on {host}:{port}: {error.strerror}") from error
-        bound_host, bound_port = runner.addresses[0][:2]
-        note(f"Listening on {URL.build(scheme='http', host=bound_host, port=bound_port)}")
-        await stopping.wait()
+        for listener in listeners:
+            await web.SockSite(runner, listener, backlog=BACKLOG).start()
+        yield
     finally:
         await runner.cleanup()
+
+
+async def _serve_alone(app: web.Application, host: str, port: int) -> None:
+    stopping, listeners = _stop_signal(), await _bind(host, port)
+    async with _serving(app, listeners):
+        _announce(listeners)
+        await stopping.wait()
+
+
+async def _serve_by_workers(count: int, host: str, port: int) -> None:
+    stopping, listeners = _stop_signal(), await _bind(host, port)
+    await supervise(count, listeners, stopping, partial(_announce, listeners))
+
+
+async def _serve_as_worker(app: web.Application, worker: Worker) -> None:
+    stopping = _stop_signal()
+    async with AsyncExitStack() as stack:
+        with worker.starting():
+            await stack.enter_async_context(_serving(app, worker.listeners))
+        worker.report_ready()
+        await stopping.wait()

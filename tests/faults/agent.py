@@ -1,0 +1,77 @@
+"""The agent under test. It notes its runs in `runs.log`, which no fault of the store can touch."""
+
+import asyncio
+import os
+
+from aiohttp import web
+
+from a2a_aio import InputRequired, Limits, Message, Public, PushNotifications, create_app
+from a2a_aio.engine import upkeep
+
+RUNS = "runs.log"
+CHUNK_SECONDS = 0.05
+
+
+def order(name, ending="done", chunks=0):
+    """A message for the agent: make that many chunks, then be `done`, `ask` or `reply`."""
+    return f"{name} {ending} {chunks}"
+
+
+def chunks_of(message):
+    name, _, count = message.split()
+    return [f"{name}:{number}é " for number in range(int(count))]
+
+
+def text_of(message):
+    return "".join(chunks_of(message))
+
+
+def _note(what, name, ctx):
+    with open(RUNS, "a") as log:
+        log.write(f"{what} {name} {ctx.task_id} {os.getpid()}\n")
+
+
+def noted(folder, what="began"):
+    """The name, task id and process id of each run that `began`, or that has `stopped`."""
+    (folder / RUNS).touch()
+    lines = map(str.split, (folder / RUNS).read_text().splitlines())
+    return [(name, task_id, int(pid)) for kind, name, task_id, pid in lines if kind == what]
+
+
+async def handler(ctx):
+    name, ending, _ = ctx.text.split()
+    _note("began", name, ctx)
+    try:
+        if ctx.resumed and ctx.state["asked"] != ctx.history[0].text:
+            raise AssertionError("the state of the paused task was lost")
+        for chunk in chunks_of(ctx.text):
+            yield chunk
+            await asyncio.sleep(CHUNK_SECONDS)
+        if ending == "ask":
+            ctx.state["asked"] = ctx.text
+            raise InputRequired(f"{name}?")
+        if ending == "reply":
+            yield Message.agent(name)
+    finally:
+        _note("stopped", name, ctx)
+
+
+async def process_id(request):
+    return web.json_response(os.getpid())
+
+
+if lease := os.environ.get("LEASE_SECONDS"):
+    upkeep.LEASE_SECONDS, upkeep._ROUND_SECONDS = float(lease), float(lease) / 5
+
+grace = os.environ.get("GRACE_SECONDS")
+app = create_app(
+    handler,
+    name="Faults",
+    auth=Public(),
+    push=PushNotifications(allow_hosts=["127.0.0.1"]),
+    limits=Limits(shutdown_grace_seconds=float(grace)) if grace else None,
+)
+app.router.add_get("/pid", process_id)
+
+if __name__ == "__main__":
+    web.run_app(app, host="127.0.0.1", port=int(os.environ["PORT"]), print=None)
