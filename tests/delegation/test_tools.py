@@ -59,7 +59,7 @@ async def test_every_outcome_is_text_for_the_model(tool):
     question = await call("ask")
     assert question.startswith("For how many?")
     assert await call("four", task_id=re.search('task_id "(.+)"', question)[1]) == "four True"
-    assert "no task" in await call("four", task_id="made-up")
+    assert "not found" in await call("four", task_id="made-up")
     for wrong in ("{", "[]", {}, {"message": 5}, {"message": " "}):
         assert (await tool(wrong)).startswith("Error: ")
 

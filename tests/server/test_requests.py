@@ -36,7 +36,7 @@ def send_of(**fields):
         (GET | {"method": "Soup"}, -32601, 7, "Soup"),
         (GET | {"params": "soup"}, -32602, 7, "params"),
         (GET | {"params": None}, -32602, 7, "id"),
-        (GET | {"params": {"id": "\0" * 300}}, -32001, 7, "no task"),
+        (GET | {"params": {"id": "\0" * 300}}, -32001, 7, "not found"),
         (GET | {"method": "CreateTaskPushNotificationConfig"}, -32003, 7, "push"),
         (GET | {"method": "GetExtendedAgentCard"}, -32004, 7, "extended"),
         (send_of(parts=[]), -32602, 7, "parts"),
