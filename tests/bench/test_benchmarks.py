@@ -9,7 +9,6 @@ from benchmarks.rounds import Rounds
 from benchmarks.servers import FLOOR, SERVERS, BenchmarkError, Server, start
 from benchmarks.workloads import Fanout, Get, Idle, Send, Streams
 
-
 PROBES = [SERVERS[name] for name in ("ours", "floor", "python-sdk")]
 PROBES += [GOALS[name].subject.server for name in ("rest-send", "0.3-send")]
 
