@@ -23,12 +23,14 @@ class Servers:
     def __init__(self):
         self.runners = {}
 
-    async def __call__(self, target, *, port=0, handler_cancellation=False, **options):
+    async def __call__(
+        self, target, *, port=0, handler_cancellation=False, shutdown_timeout=0.5, **options
+    ):
         if not isinstance(target, web.Application):
             options.setdefault("limits", Limits(shutdown_grace_seconds=0))
             target = create_app(target, **options)
         runner = web.AppRunner(
-            target, shutdown_timeout=0.5, handler_cancellation=handler_cancellation
+            target, shutdown_timeout=shutdown_timeout, handler_cancellation=handler_cancellation
         )
         await runner.setup()
         await web.TCPSite(runner, "127.0.0.1", port, backlog=1024).start()

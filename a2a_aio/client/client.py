@@ -38,6 +38,7 @@ from .http import Deadline, Headers, Http, shown, with_token
 from .listing import Listing
 from .pauses import Pauses
 from .remote import Remote
+from .retries import DEFAULT_RETRIES, Retries
 from .stream import Stream
 
 
@@ -120,6 +121,7 @@ class A2AClient:
         card_key: TrustedKeys | None = None,
         rpc_path: str | None = None,
         timeout: float | None = None,
+        retries: int = DEFAULT_RETRIES,
     ) -> None:
         http = Http(
             url,
@@ -133,7 +135,9 @@ class A2AClient:
         )
         self.url = shown(http.url)
         verifier = None if card_key is None else CardVerifier(card_key)
-        self._remote = Remote(http, pins_for(version, binding, tenant), rpc_path, verifier)
+        self._remote = Remote(
+            http, pins_for(version, binding, tenant), rpc_path, verifier, Retries(retries)
+        )
         self._timeout = timeout
         self._pauses = Pauses()
 

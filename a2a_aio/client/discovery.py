@@ -21,7 +21,7 @@ from ..protocol.errors import (
 )
 from ..protocol.reading import convert_card, parse
 from ..protocol.wire import V03, V1, VERSION_HEADER, Wire, minor_version, wire_for
-from .http import Headers, Http, describe, read_body, shown
+from .http import Headers, Http, describe, read_body, refusal, shown
 
 MAX_CARD_BYTES = 8 * 2**20
 CARD_SECONDS = 30
@@ -101,18 +101,18 @@ def _places(url: URL) -> Iterator[tuple[URL, bool]]:
 
 
 async def find_card(http: Http, headers: Headers | None) -> FoundCard:
-    refusal: TransportError | None = None
+    reason: TransportError | None = None
     for place, is_ours in _places(http.url):
         try:
             found = await _fetch(http, place, headers)
         except NoCardError as error:
-            if refusal is None or (error.status in (401, 403) and refusal.status == 404):
-                refusal = error
+            if reason is None or (error.status in (401, 403) and reason.status == 404):
+                reason = error
             continue
         if claimed := found if is_ours else _claimed(found, http):
             return claimed
-    assert refusal is not None
-    raise NoCardError(f"no agent card for {shown(http.url)}: {refusal}", status=refusal.status)
+    assert reason is not None
+    raise NoCardError(f"no agent card for {shown(http.url)}: {reason}", status=reason.status)
 
 
 async def _fetch(http: Http, url: URL, headers: Headers | None) -> FoundCard:
@@ -123,8 +123,9 @@ async def _fetch(http: Http, url: URL, headers: Headers | None) -> FoundCard:
     except TimeoutError as error:
         raise TransportError(f"no answer from {shown(url)} in {CARD_SECONDS} s") from error
     if response.status != 200:
-        kind = TransportError if response.status in _PASSING_TROUBLE else NoCardError
-        raise kind(describe(response), status=response.status)
+        if response.status in _PASSING_TROUBLE:
+            raise refusal(response, describe(response))
+        raise NoCardError(describe(response), status=response.status)
     try:
         card = convert_card(json := parse(body))
     except (ProtocolError, ValueError, RecursionError):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
+from typing import Any
 
 from ..protocol.errors import (
     A2AError,
@@ -24,6 +25,7 @@ from ..protocol.operations import (
     SEND,
     STREAM,
     SUBSCRIBE,
+    Operation,
     SendMessageRequest,
     TaskRequest,
 )
@@ -190,10 +192,16 @@ class Follower:
         if await self._remote.may_stream(self._headers):
             # Servers refuse a finished task in many ways. The get repeats any real error.
             with suppress(ProtocolError):
-                events: Events = await self._remote.call(SUBSCRIBE, request, self._headers)
+                events: Events = await self._read(SUBSCRIBE, request)
                 if await events.wait():
                     return events
-        return Events([await self._remote.call(GET, request, self._headers)])
+        return Events([await self._read(GET, request)])
+
+    def _read(self, operation: Operation, request: TaskRequest) -> Awaitable[Any]:
+        """Once a task is known, healing does its own retrying."""
+        if self.turn.fold:
+            return self._remote.call_once(operation, request, self._headers, {})
+        return self._remote.call(operation, request, self._headers)
 
     def _take_first(self, event: Event) -> StreamEvent | None:
         # 0.3 lets a subscription open with no snapshot. Its chunks then fit nowhere.

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import socket
+import time
 from base64 import b64encode
 from collections.abc import Awaitable, Iterable, Mapping
+from email.utils import parsedate_to_datetime
 from math import isfinite
 from typing import Any, TypeVar
 
@@ -35,6 +37,7 @@ CONNECT_SECONDS = 30
 
 _NO_TOTAL_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS)
 _NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
+_NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 _CARD_REDIRECTS = (301, 302, 303, 307, 308)
 # The others would turn a POST into a GET, and often lead to a login page.
 _CALL_REDIRECTS = (307, 308)
@@ -66,6 +69,22 @@ def describe(response: aiohttp.ClientResponse) -> str:
 
 def unwritable(error: Exception) -> UsageError:
     return UsageError(f"the request cannot be written as JSON: {error}")
+
+
+def refusal(response: aiohttp.ClientResponse, summary: str) -> TransportError:
+    """A proxy's 503 may follow a request that got through; one that says when to retry does not."""
+    status, wait = response.status, _retry_after(response.headers.get("Retry-After", "").strip())
+    did_nothing = status == 429 or (status == 503 and wait is not None)
+    return TransportError(summary, status=status, retry_after=wait, did_nothing=did_nothing)
+
+
+def _retry_after(text: str) -> float | None:
+    try:
+        if text.replace(".", "", 1).isdecimal():
+            return float(text)
+        return max(0, parsedate_to_datetime(text).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return None
 
 
 class Deadline:
@@ -164,6 +183,7 @@ class Http:
         # aiohttp adds a session's own headers to every request, and we cannot take them off.
         self._session_is_private = session is not None and bool(session.headers or session.auth)
         self._closed = False
+        self.has_answered = False
 
     def trusts(self, url: URL) -> bool:
         return origin(url) in self._trusted
@@ -248,14 +268,18 @@ class Http:
             except A2AError:
                 raise
             except (*_NETWORK_ERRORS, ValueError) as error:
-                raise TransportError(f"no answer from {shown(url)}: {_cause(error)}") from _safe(
-                    error
-                )
+                raise TransportError(
+                    f"no answer from {shown(url)}: {_cause(error)}",
+                    did_nothing=isinstance(error, _NOT_CONNECTED),
+                ) from _safe(error)
+            self.has_answered = True
             if response.status not in (_CARD_REDIRECTS if is_card else _CALL_REDIRECTS):
                 return response
             response.release()
             url = _redirect_target(response)
-        raise TransportError(f"{shown(url)} redirects more than {MAX_REDIRECTS} times")
+        raise TransportError(
+            f"{shown(url)} redirects more than {MAX_REDIRECTS} times", status=response.status
+        )
 
 
 def _safe(error: BaseException) -> BaseException | None:

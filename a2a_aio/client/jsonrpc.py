@@ -36,7 +36,13 @@ FORM = Form(
 
 
 def _post(
-    http: Http, endpoint: Endpoint, method: str, params: Any, accept: str, headers: Headers | None
+    http: Http,
+    endpoint: Endpoint,
+    method: str,
+    params: Any,
+    accept: str,
+    headers: Headers | None,
+    key: Headers,
 ) -> Awaitable[ClientResponse]:
     try:
         body = write_request(next(_request_ids), method, params)
@@ -46,25 +52,31 @@ def _post(
         "content-type": JSON,
         "accept": accept,
         VERSION_HEADER.lower(): endpoint.wire.version,
+        **key,
     }
     return http.request("POST", endpoint.url, protocol, body, headers)
 
 
 def request(
-    http: Http, endpoint: Endpoint, operation: Operation, params: Any, headers: Headers | None
+    http: Http,
+    endpoint: Endpoint,
+    operation: Operation,
+    params: Any,
+    headers: Headers | None,
+    key: Headers,
 ) -> Awaitable[ClientResponse]:
     wire = endpoint.wire
     if endpoint.tenant and wire is V1:
         params = msgspec.structs.replace(params, tenant=endpoint.tenant)
     accept = SSE if operation.streams else JSON
-    return _post(http, endpoint, wire.method(operation), wire.write(params), accept, headers)
+    return _post(http, endpoint, wire.method(operation), wire.write(params), accept, headers, key)
 
 
 async def call_raw(
     http: Http, endpoint: Endpoint, method: str, params: Any, headers: Headers | None
 ) -> dict[str, Any]:
     """The response as it came, error or not. Of a stream, the first."""
-    response = await _post(http, endpoint, method, params, JSON, headers)
+    response = await _post(http, endpoint, method, params, JSON, headers, {})
     if response.content_type != SSE:
         return reply_in(response, await read_body(response))
     parser = SSEParser(MAX_RESPONSE_BYTES)

@@ -7,19 +7,30 @@ from functools import partial
 from typing import Any
 
 from ..auth.signing import CardVerifier
-from ..protocol.card import JSONRPC, AgentCard
+from ..protocol.card import IDEMPOTENCY, JSONRPC, AgentCard
 from ..protocol.errors import (
     InvalidAgentResponseError,
     InvalidRequestError,
     MethodNotFoundError,
+    TaskNotCancelableError,
     TransportError,
     UsageError,
     VersionNotSupportedError,
 )
 from ..protocol.jsonrpc import METHODS
-from ..protocol.operations import EXTENDED_CARD, SEND, STREAM, ExtendedCardRequest, Operation
+from ..protocol.lifecycle import TaskState
+from ..protocol.operations import (
+    CREATE_PUSH,
+    EXTENDED_CARD,
+    GET,
+    SEND,
+    STREAM,
+    ExtendedCardRequest,
+    Operation,
+)
 from ..protocol.reading import convert_card
-from ..protocol.wire import V1
+from ..protocol.stamps import new_id
+from ..protocol.wire import IDEMPOTENCY_HEADER, V1
 from . import jsonrpc, rest
 from .discovery import (
     Endpoint,
@@ -33,14 +44,21 @@ from .discovery import (
 )
 from .http import Headers, Http, extensions_in
 from .responses import Events, read_result
+from .retries import Retries
 
+_KEY = IDEMPOTENCY_HEADER.lower()
 # How servers refuse a version that they do not speak. Each means that nothing ran.
 _WRONG_VERSION = (MethodNotFoundError, VersionNotSupportedError, InvalidRequestError)
 
 
 class Remote:
     def __init__(
-        self, http: Http, pins: Pins, rpc_path: str | None, verifier: CardVerifier | None
+        self,
+        http: Http,
+        pins: Pins,
+        rpc_path: str | None,
+        verifier: CardVerifier | None,
+        retries: Retries,
     ) -> None:
         if rpc_path and verifier:
             raise UsageError("`rpc_path` skips the card, so `card_key` would check nothing")
@@ -48,6 +66,7 @@ class Remote:
         http.login.get_card = partial(self.card, None)
         self.active_extensions: frozenset[str] = frozenset()
         self._pins = pins
+        self._retries = retries
         self._verifier = verifier
         self._found: FoundCard | None = None
         self._no_card: NoCardError | None = None
@@ -72,7 +91,13 @@ class Remote:
 
     async def may_stream(self, headers: Headers | None) -> bool:
         """With no card to say, the only way to know is to try."""
-        await self._discover(headers)
+        made = 0
+        while not self._endpoints:
+            try:
+                await self._discover(headers)
+            except TransportError as error:
+                await self._wait_to_retry(error, made, True)
+                made += 1
         return self._found is None or bool(self._found.card.capabilities.streaming)
 
     async def _discover(self, headers: Headers | None) -> list[Endpoint]:
@@ -94,14 +119,19 @@ class Remote:
         return endpoints_of(self._found, self.http, self._pins)
 
     async def _call_at(
-        self, endpoint: Endpoint, operation: Operation, params: Any, headers: Headers | None
+        self,
+        endpoint: Endpoint,
+        operation: Operation,
+        params: Any,
+        headers: Headers | None,
+        key: Headers,
     ) -> Any:
         if endpoint.binding == JSONRPC:
             form = jsonrpc.FORM
-            response = await jsonrpc.request(self.http, endpoint, operation, params, headers)
+            response = await jsonrpc.request(self.http, endpoint, operation, params, headers, key)
         else:
             form = rest.FORM
-            response = await rest.request(self.http, endpoint, operation, params, headers)
+            response = await rest.request(self.http, endpoint, operation, params, headers, key)
         if self.http.extension_headers and operation in (SEND, STREAM):
             self.active_extensions = extensions_in(response)
         if operation.streams:
@@ -110,9 +140,43 @@ class Remote:
 
     async def call(self, operation: Operation, params: Any, headers: Headers | None) -> Any:
         """The operation's result; for one that streams, its `Events`, once the first has come."""
+        key = {_KEY: new_id()} if operation is SEND or operation is STREAM else {}
+        made = 0
+        while True:
+            try:
+                return await self.call_once(operation, params, headers, key)
+            except TaskNotCancelableError:
+                # The try whose answer was lost may be what canceled it.
+                task = await self.call(GET, params, headers) if made else None
+                if task is None or task.state is not TaskState.CANCELED:
+                    raise
+                return task
+            except TransportError as error:
+                await self._wait_to_retry(error, made, self._is_repeatable(operation, params))
+            made += 1
+
+    async def _wait_to_retry(self, error: TransportError, made: int, is_repeatable: bool) -> None:
+        pause = self._retries.pause(error, made, is_repeatable)
+        # An address that has never answered is more likely wrong than restarting.
+        if pause is None or not self.http.has_answered:
+            raise error
+        await asyncio.sleep(pause)
+
+    def _is_repeatable(self, operation: Operation, params: Any) -> bool:
+        if operation is CREATE_PUSH:
+            return bool(params.id)
+        if not (self._endpoints and operation in (SEND, STREAM)):
+            # With no endpoint yet, it was the card that failed.
+            return bool(self._endpoints) or self._no_card is None
+        extensions = self._found.card.capabilities.extensions if self._found else ()
+        return any(extension.uri == IDEMPOTENCY for extension in extensions)
+
+    async def call_once(
+        self, operation: Operation, params: Any, headers: Headers | None, key: Headers
+    ) -> Any:
         endpoints = self._endpoints or await self._discover(headers)
         try:
-            return await self._call_at(endpoints[0], operation, params, headers)
+            return await self._call_at(endpoints[0], operation, params, headers, key)
         except _WRONG_VERSION as error:
             if len(endpoints) == 1:
                 raise
@@ -124,7 +188,7 @@ class Remote:
                 raise TransportError(f"{error}; {self._no_card}", status=error.status) from error
             raise
         try:
-            result = await self._call_at(endpoints[1], operation, params, headers)
+            result = await self._call_at(endpoints[1], operation, params, headers, key)
         except _WRONG_VERSION:
             raise refusal from None
         self._endpoints = endpoints[::-1]

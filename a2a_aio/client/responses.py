@@ -18,14 +18,13 @@ from ..protocol.errors import (
     InvalidParamsError,
     ParseError,
     ProtocolError,
-    TransportError,
     error_for,
 )
 from ..protocol.model import Event, StreamResponse
 from ..protocol.operations import DELETE_PUSH, EXTENDED_CARD, STREAM, Operation
 from ..protocol.reading import convert, parse
 from ..protocol.sse import SSEParser
-from .http import MAX_RESPONSE_BYTES, describe, read_body, read_some
+from .http import MAX_RESPONSE_BYTES, describe, read_body, read_some, refusal
 
 SSE = "text/event-stream"
 JSON = "application/json"
@@ -110,7 +109,7 @@ def reply_in(response: ClientResponse, body: bytes) -> dict[str, Any]:
         if response.status in _HTTP_REFUSALS or _a2a_code(stated) is None:
             detail = error_in(reply) or (reply.get("detail") if isinstance(reply, dict) else None)
             summary = f"{describe(response)}: {detail}" if detail else describe(response)
-            raise TransportError(summary, status=response.status)
+            raise refusal(response, summary)
     if not isinstance(reply, dict):
         raise InvalidAgentResponseError(f"{describe(response)}, which is not a JSON object")
     return reply

@@ -53,12 +53,18 @@ def _query(params: Any, path: str) -> dict[str, str]:
 
 
 async def request(
-    http: Http, endpoint: Endpoint, operation: Operation, params: Any, headers: Headers | None
+    http: Http,
+    endpoint: Endpoint,
+    operation: Operation,
+    params: Any,
+    headers: Headers | None,
+    key: Headers,
 ) -> ClientResponse:
     method, template = ROUTES[operation]
     protocol = {
         "accept": SSE if operation.streams else f"{MEDIA_TYPE}, {JSON}",
         VERSION_HEADER.lower(): V1.version,
+        **key,
     }
     try:
         path = _PLACEHOLDER.sub(

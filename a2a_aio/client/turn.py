@@ -23,7 +23,11 @@ from ..protocol.model import (
     TaskStatusUpdateEvent,
     earlier_artifacts,
 )
+from ..protocol.wire import encode
 from .pauses import Pause, names_its_turns, with_earlier
+
+# What a stream may add to its task, so that an endless one cannot fill the memory.
+MAX_TURN_BYTES = 512 * 2**20
 
 _WORKING = TaskStatus(TaskState.WORKING)
 # The beat of servers that have no other way to mark one.
@@ -102,6 +106,7 @@ class Turn:
         self._saw_snapshot = False
         self._expects_outcome = False
         self._transcript = _Transcript()
+        self._held_bytes = 0
 
     def take(self, event: Event) -> StreamEvent | None:
         """The event as the caller gets it, or None if it is to be hidden."""
@@ -118,6 +123,8 @@ class Turn:
         fold = self._begin(event.task_id, event.context_id)
         if isinstance(event, TaskArtifactUpdateEvent):
             return self.take(event)
+        if event.metadata:
+            self._hold(len(encode(event.metadata)))
         fold.apply(event)
         return self._status(event, "")
 
@@ -153,6 +160,7 @@ class Turn:
         if message.role is Role.USER:
             return None
         if self.fold and not self._waiting:
+            self._hold(len(encode(message)))
             self.fold.apply(message)
             return StreamEvent(message, self.fold.status.state, progress=message.text)
         self.reply, self.fold, self.is_over = message, None, True
@@ -166,8 +174,18 @@ class Turn:
             text = (
                 text[len(had) :] if text.startswith(had) else self._transcript.restart(name, text)
             )
+        parts = update.artifact.parts
+        is_text = len(parts) == 1 and parts[0].text and update.append and not parts[0].metadata
+        self._hold(len(text) if is_text else len(encode(update)))
         fold.apply(update)
         return self._transcript.add(name, text, update.last_chunk)
+
+    def _hold(self, size: int) -> None:
+        self._held_bytes += size
+        if self._held_bytes > MAX_TURN_BYTES:
+            raise InvalidAgentResponseError(
+                f"the agent has streamed more than the limit of {MAX_TURN_BYTES} bytes"
+            )
 
     def _status(self, event: Task | TaskStatusUpdateEvent, text: str) -> StreamEvent:
         status = event.status

@@ -34,6 +34,7 @@ class Call(msgspec.Struct, frozen=True, gc=False):
     version: str = "1.0"
     tenant: str = ""
     extensions: frozenset[str] = frozenset()
+    idempotency_key: str = ""
 
 
 class Context:

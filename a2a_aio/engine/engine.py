@@ -16,7 +16,7 @@ from ..protocol.errors import (
 )
 from ..protocol.fold import status_update
 from ..protocol.lifecycle import TaskState, may_move
-from ..protocol.model import Event, Message, Task
+from ..protocol.model import Event, Message, Task, TaskStatus
 from ..protocol.operations import (
     ListTasksRequest,
     ListTasksResponse,
@@ -30,9 +30,9 @@ from ..stores.records import STATE_CODES, Save
 from . import listing, stored
 from .context import Call, Handler
 from .delivery import Post
-from .feed import Reader, Superseded
+from .feed import Feed, Reader, Superseded
 from .intake import Intake
-from .limits import Limits
+from .limits import Limits, Overloaded
 from .lookup import Lookup, is_id, reader_of, task_of
 from .push_configs import PushConfigs
 from .pusher import Pushers
@@ -49,7 +49,13 @@ _DEFAULTS = SendMessageConfiguration()
 
 class Engine:
     def __init__(
-        self, handler: Handler, store: Store, limits: Limits, is_open: bool, post: Post | None
+        self,
+        handler: Handler,
+        store: Store,
+        limits: Limits,
+        is_open: bool,
+        post: Post | None,
+        retention: float | None,
     ) -> None:
         self._store = store
         self._limits = limits
@@ -57,7 +63,7 @@ class Engine:
         self._lookup = Lookup(self._runs)
         self._pushers = Pushers(self._runs, self._lookup, post)
         self._intake = Intake(handler, self._runs, self._lookup, self._pushers, is_open)
-        self._upkeep = Upkeep(self._runs, self._pushers)
+        self._upkeep = Upkeep(self._runs, self._pushers, retention)
         self.push_configs = PushConfigs(self._lookup, self._pushers)
 
     async def start(self) -> None:
@@ -94,24 +100,25 @@ class Engine:
 
     async def send(self, request: SendMessageRequest, call: Call) -> Task | Message:
         options = request.configuration or _DEFAULTS
-        feed, run = await self._intake.accept(request, call)
+        feed, run = await self._intake.accept(request, call, shows=options.return_immediately)
         if options.return_immediately:
             task = feed.current()
             if run:
                 task = task if run.turns else _as_submitted(task)
                 await _show_unless_direct(run)
+                task = feed.current() if run.is_direct_reply else task
             else:
                 feed.check_deserted()
         else:
             task = await self._lookup.closed(feed, call.owner)
-        return (run and run.reply) or task.with_history(options.history_length)
+        return stored.direct_reply(task) or task.with_history(options.history_length)
 
     async def stream(self, request: SendMessageRequest, call: Call) -> Reader:
         history_length = (request.configuration or _DEFAULTS).history_length
         wire = WIRES[call.version]
-        feed, run = await self._intake.accept(request, call)
+        feed, run = await self._intake.accept(request, call, shows=True)
         if run is None or feed.end:
-            return reader_of(feed, wire, history_length)
+            return self._follow(feed, call, history_length)
         task = feed.fold.snapshot().with_history(history_length)
         opening: list[Event] = [task] if run.turns else [_as_submitted(task), status_update(task)]
         reader = Reader(wire, opening)
@@ -121,10 +128,20 @@ class Engine:
         except BaseException:
             reader.close()
             raise
-        if run.reply:
+        if run.is_direct_reply:
             reader.close()
-            return Reader(wire, [run.reply])
+            return self._follow(feed, call, history_length)
         return reader
+
+    def _follow(self, feed: Feed, call: Call, history_length: int | None) -> Reader:
+        wire = WIRES[call.version]
+        if not isinstance(task := feed.end, Task):
+            return reader_of(feed, wire, history_length)
+        if reply := stored.direct_reply(task):
+            return Reader(wire, [reply])
+        # To its sender, a stream that opened as paused would look like the turn before.
+        working = replace(task, status=TaskStatus(TaskState.WORKING, None, task.status.timestamp))
+        return Reader(wire, [working.with_history(history_length), status_update(task)], task)
 
     async def get(self, request: TaskRequest, call: Call) -> Task:
         found = await self._lookup.find(request.id, call.owner)
@@ -136,6 +153,8 @@ class Engine:
             raise UnsupportedOperationError(
                 f"the task is {feed.end.state.label}, so there is nothing to subscribe to"
             )
+        if feed.audience >= self._limits.max_subscribers:
+            raise Overloaded("the task has all the subscribers that it may (max_subscribers)", 429)
         return reader_of(feed, WIRES[call.version], request.history_length)
 
     async def cancel(self, request: TaskRequest, call: Call) -> Task:
@@ -194,7 +213,7 @@ class Engine:
 async def _show_unless_direct(run: Run) -> None:
     # A handler that answers with a message before it first waits needs no task.
     await asyncio.sleep(0)
-    await (run.feed.closed() if run.reply else run.show())
+    await (run.feed.closed() if run.is_direct_reply else run.show())
 
 
 def _as_submitted(task: Task) -> Task:

@@ -8,9 +8,8 @@ from collections.abc import Callable
 
 from ..protocol.errors import A2AError, StoreError
 from ..protocol.model import Event, Task, TaskStatusUpdateEvent
-from ..protocol.wire import encode
 from ..stores.base import Outcome, Store
-from ..stores.records import STATE_CODES, Append, Record, Save
+from ..stores.records import STATE_CODES, UNLISTED, Append, Claim, Record, Save
 from . import stored
 from .feed import Feed, Superseded
 from .stored import logger
@@ -87,7 +86,7 @@ class Journal:
         # The events that no write holds yet. None until the first write, which holds them all.
         self._unsaved: list[Event] | None = None
         self._closing: tuple[Task, int] | None = None
-        self._write: Save | Append | None = None
+        self._write: Save | Append | Claim | None = None
         self._failing_since = 0.0
         # Those who wait for the write that is under way, and for the one after it.
         self._covered: tuple[asyncio.Future[None], ...] = ()
@@ -96,6 +95,10 @@ class Journal:
     @property
     def is_closing(self) -> bool:
         return self._closing is not None or self.feed.end is not None
+
+    @property
+    def is_direct_reply(self) -> bool:
+        return self._closing is not None and self._closing[1] == UNLISTED
 
     def note(self, event: Event) -> None:
         """Has an event written soon."""
@@ -114,6 +117,16 @@ class Journal:
             self._waiting += (waiter,)
             self.write_next()
             await waiter
+
+    async def claim(self, claim: Claim) -> None:
+        """Comes before any other write. If the key is taken, the turn ends as `Superseded`."""
+        if self.is_closing:
+            await self.feed.closed()
+            return
+        waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._write, self._covered = claim, (waiter,)
+        self._store.submit(claim, self._written)
+        await waiter
 
     async def show(self) -> None:
         """Waits until a caller may be told of this turn."""
@@ -160,31 +173,23 @@ class Journal:
         )
 
     def _record(self, task: Task, state: int, node: str | None) -> Record:
-        assert task.context_id is not None
-        return Record(
-            task.id,
-            self.owner,
-            task.context_id,
-            state,
-            self.updated,
-            self._version + 1,
-            node,
-            self.private,
-            encode(task),
-        )
+        record = stored.record_of(task, self.owner, self._version + 1)
+        record.state, record.updated = state, self.updated
+        record.node, record.private = node, self.private
+        return record
 
     def _written(self, outcome: Outcome) -> None:
         write = self._write
         if outcome is not True:
             self._not_written(outcome or Superseded("another process has changed the task"))
             return
-        self._write, self._failing_since, self.is_stored = None, 0.0, True
+        self._write, self._failing_since = None, 0.0
         if type(write) is Save:
-            self._version, self._position = write.record.version, 0
+            self._version, self._position, self.is_stored = write.record.version, 0, True
             if self._closing and write.record.node is None:
                 self.end(self._closing[0])
                 return
-        else:
+        elif type(write) is Append:
             self._position += 1
         self._release(None)
         if on_stored := self.on_stored:
@@ -225,6 +230,7 @@ class Journal:
         if self.feed.end:
             return
         self._write_behind.journals.pop(self, None)
+        self.on_stored = None
         self._covered, self._waiting = self._covered + self._waiting, ()
         if isinstance(end, Task):
             self.feed.close(end)

@@ -14,8 +14,13 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
 
     max_body_bytes: int = 32 * MIB
     max_nesting: int = 100
+    max_parts: int = 1000
     max_output_bytes: int = 128 * MIB
     max_history_bytes: int = 128 * MIB
+    max_run_seconds: float = 24 * 3600
+    max_running_tasks: int = 50_000
+    max_running_per_caller: int = 20_000
+    max_subscribers: int = 20_000
     max_page_size: int = 100
     max_push_configs: int = 10
     max_reader_lag_bytes: int = 256 * MIB

@@ -32,7 +32,7 @@ from . import output, stored
 from .endings import Ending, TaskFailed, ending_in
 from .feed import Dispatcher, Feed
 from .journal import Journal, WriteBehind
-from .limits import Limits
+from .limits import Limits, Overloaded
 from .stored import logger
 
 # How long a handler may yield without awaiting before the rest of the process gets a turn.
@@ -55,6 +55,24 @@ class Runs:
         self.stopping: set[asyncio.Task[None]] = set()
         # When a turn was last given up with its stored state unknown.
         self.last_loss: float | None = None
+        self._of_owner: dict[str, int] = {}
+
+    def add(self, task_id: str, run: Run) -> None:
+        limits, running = self.limits, self._of_owner.get(run.owner, 0)
+        if self.is_draining:
+            raise Overloaded("the server is shutting down")
+        if running >= limits.max_running_per_caller:
+            raise Overloaded(
+                f"this caller has {running} tasks running, the limit (max_running_per_caller)", 429
+            )
+        if len(self.by_id) >= limits.max_running_tasks:
+            raise Overloaded("the server is running all the tasks that it may (max_running_tasks)")
+        self.by_id[task_id], self._of_owner[run.owner] = run, running + 1
+
+    def remove(self, task_id: str) -> None:
+        owner = self.by_id.pop(task_id).owner
+        if others := self._of_owner.pop(owner) - 1:
+            self._of_owner[owner] = others
 
 
 class Run(Journal):
@@ -66,7 +84,8 @@ class Run(Journal):
         "_mail_arrived",
         "_output_bytes",
         "_text_id",
-        "reply",
+        "began",
+        "is_started",
         "runs",
         "state",
         "turns",
@@ -79,8 +98,8 @@ class Run(Journal):
         self.updated = started
         self.state: dict[str, Any] | None = None
         self.turns: tuple[tuple[int, list[str]], ...] = ()
-        # The answer, if it is a direct reply and not a task.
-        self.reply: Message | None = None
+        self.began = monotonic()
+        self.is_started = False
         self._coroutine: asyncio.Task[None] | None = None
         self._deadline: asyncio.TimerHandle | None = None
         self._text_id = ""
@@ -88,9 +107,10 @@ class Run(Journal):
         self._history_bytes = 0
         self._inbox: deque[Message] | None = None
         self._mail_arrived: asyncio.Event | None = None
-        runs.by_id[task.id] = self
+        runs.add(task.id, self)
 
     def start(self, handler: Callable[[Any], Any], context: Any, hints: Metadata | None) -> None:
+        self.is_started = True
         if not self.is_closing:
             depth = int(hints.get(DEPTH) or 0) if hints else 0
             self._coroutine = asyncio.create_task(self._drive(handler, context, depth))
@@ -216,9 +236,11 @@ class Run(Journal):
         self.feed.publish(event)
         self.note(event)
 
-    def join(self, message: Message) -> None:
-        """Takes a message that was sent while the handler runs."""
+    def join(self, message: Message, unless_since: int | None) -> None:
+        """Takes a message sent while the handler runs, unless a try since that place has come."""
         fold = self.feed.fold
+        if unless_since is not None and is_among(message, fold.history[unless_since:]):
+            return
         size = (self._history_bytes or len(encode(fold.history))) + len(encode(message))
         check_history_size(size, self.runs.limits)
         self._history_bytes = size
@@ -247,12 +269,11 @@ class Run(Journal):
             message = self._own(message, None if is_direct else fold.id)
             if is_direct and fold.metadata:
                 message = replace(message, metadata=(message.metadata or {}) | fold.metadata)
-            self.reply = message if is_direct else None
         if state.is_paused:
             self._keep_state()
         self.updated = stored.now()
         task = replace(fold.snapshot(), status=stored.stamped(state, message, self.updated))
-        self.close_with(task, UNLISTED if self.reply else STATE_CODES[state])
+        self.close_with(task, UNLISTED if stored.direct_reply(task) else STATE_CODES[state])
         self._stop_handler()
 
     def fail(self, reason: str) -> None:
@@ -287,7 +308,7 @@ class Run(Journal):
             coroutine.add_done_callback(self.runs.stopping.discard)
 
     def _ended(self, end: Task | A2AError) -> None:
-        del self.runs.by_id[self.feed.fold.id]
+        self.runs.remove(self.feed.fold.id)
         self._stop_handler()
         if self._deadline:
             self._deadline.cancel()
@@ -301,3 +322,9 @@ def check_history_size(size: int, limits: Limits) -> None:
             f"the task's history would pass the limit of {limits.max_history_bytes} bytes "
             "(max_history_bytes)"
         )
+
+
+def is_among(message: Message, history: list[Message]) -> bool:
+    """Ids alone do not say, since real clients reuse them."""
+    sought = message.message_id, message.parts
+    return any((each.message_id, each.parts) == sought for each in history)

@@ -61,6 +61,17 @@ def task_of(record: Record) -> Task:
     return fold.snapshot()
 
 
+def record_of(task: Task, owner: str, version: int) -> Record:
+    state = STATE_CODES[task.status.state]
+    return Record(task.id, owner, task.context_id or "", state, 0, version, None, b"", encode(task))
+
+
+def direct_reply(task: Task) -> Message | None:
+    """Every other closing message names its task."""
+    message = task.status.message
+    return message if message and message.task_id is None else None
+
+
 def ended(record: Record, state: TaskState, reason: str | None) -> tuple[Task, Record]:
     """The last version of a task that no run of this process will end."""
     task, moment = task_of(record), now()

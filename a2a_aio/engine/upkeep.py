@@ -1,4 +1,4 @@
-"""Keeps this process's lease, fails the tasks of dead processes, and reads its mail."""
+"""A process's standing jobs: its lease, recovery, its mail, run time and retention."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..protocol.model import Message
 from ..protocol.reading import read
 from ..protocol.wire import encode
 from ..stores.base import Store
-from ..stores.records import Discard, Lease, Mail, Record
+from ..stores.records import Discard, Lease, Mail, Purge, Record
 from . import hooks, stored
 from .feed import Superseded
 from .lookup import UNSTORED
@@ -25,6 +25,9 @@ from .stored import logger
 LEASE_SECONDS = 10.0
 _ROUND_SECONDS = 2.0
 _RECOVERY_BATCH = 200
+# Small, since callers' commits wait behind each batch.
+_PURGE_BATCH = 200
+_PURGE_PAUSE_SECONDS = 0.01
 
 CRASHED = "The server that was running this task stopped unexpectedly."
 
@@ -35,18 +38,22 @@ class Letter(msgspec.Struct, omit_defaults=True):
     task_id: str
     turn: int
     message: msgspec.Raw = msgspec.Raw(b"null")
+    unless_since: int | None = None
 
 
-async def send_letter(store: Store, record: Record, message: Message | None) -> None:
+async def send_letter(
+    store: Store, record: Record, message: Message | None, unless_since: int | None = None
+) -> None:
     """Writes to the process that runs the task."""
     assert record.node is not None
     turn = len(stored.read_private(record.private).turns)
-    letter = Letter(record.id, turn, msgspec.Raw(encode(message)))
+    letter = Letter(record.id, turn, msgspec.Raw(encode(message)), unless_since)
     await store.write(Mail(record.node, encode(letter)))
 
 
 class Upkeep:
-    def __init__(self, runs: Runs, pushers: Pushers) -> None:
+    def __init__(self, runs: Runs, pushers: Pushers, retention: float | None) -> None:
+        self._retention = retention
         self._pushers = pushers
         self._runs = runs
         self._store = runs.store
@@ -58,7 +65,14 @@ class Upkeep:
         await self._store.write(Lease(LEASE_SECONDS))
         self._store.watch(self._store.node, self._has_mail.set)
         # Apart, so that a long recovery cannot make this process lose its own lease.
-        jobs = (self._keep_lease(), self._keep_recovering(), self._keep_reading_mail())
+        jobs = [
+            self._keep_lease(),
+            self._keep_recovering(),
+            self._keep_reading_mail(),
+            self._keep_to_run_time(),
+        ]
+        if self._retention:
+            jobs.append(self._keep_purging(self._retention))
         self._tasks = [asyncio.create_task(job) for job in jobs]
 
     async def stop(self) -> None:
@@ -76,6 +90,28 @@ class Upkeep:
                 if not await self._store.write(Lease(LEASE_SECONDS)):
                     logger.warning("This process had lost its lease; its tasks may have failed")
                     self._runs.last_loss = monotonic()
+
+    async def _keep_to_run_time(self) -> None:
+        """Runs are held oldest first, so one sleep serves for all their deadlines."""
+        limit = self._runs.limits.max_run_seconds
+        while True:
+            now, overdue, wait = monotonic(), [], limit
+            for run in self._runs.by_id.values():
+                if run.began + limit > now:
+                    wait = run.began + limit - now
+                    break
+                overdue.append(run)
+            for run in overdue:
+                run.fail(f"The task ran for longer than {limit:g} s (max_run_seconds).")
+            await asyncio.sleep(min(wait, 3600))
+
+    async def _keep_purging(self, seconds: float) -> None:
+        while True:
+            has_more = False
+            with suppress(StoreError):
+                before = max(0, stored.now() - int(seconds * 1e6))
+                has_more = await self._store.write(Purge(before, _PURGE_BATCH))
+            await asyncio.sleep(_PURGE_PAUSE_SECONDS if has_more else min(seconds / 2, 60))
 
     async def _keep_recovering(self) -> None:
         while True:
@@ -142,5 +178,5 @@ class Upkeep:
         elif letter.turn == len(run.turns):
             # The sender sees that its message did not join, and tells its caller.
             with suppress(ProtocolError):
-                run.join(read(letter.message, Message))
+                run.join(read(letter.message, Message), letter.unless_since)
                 run.write_next()

@@ -19,9 +19,19 @@ class UsageError(A2AError, ValueError):
 class TransportError(A2AError):
     """The peer could not be reached, or answered with an HTTP error and no A2A error."""
 
-    def __init__(self, message: str, *, status: int | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        retry_after: float | None = None,
+        did_nothing: bool = False,
+    ) -> None:
         super().__init__(message)
         self.status = status
+        self.retry_after = retry_after
+        # Whether it is sure that the peer did not act on the request.
+        self.did_nothing = did_nothing
 
 
 class DeadlineError(TransportError, TimeoutError):

@@ -117,9 +117,7 @@ class TaskFold:
             self.history.append(self.status.message)
         metadata = dict(self.metadata or {})
         metadata.pop(DEGRADATION_REASON, None)
-        if self._artifacts:
-            metadata[EARLIER_ARTIFACTS] = list(self._artifacts)
-        self.metadata = metadata or None
+        self.metadata = metadata | {EARLIER_ARTIFACTS: list(self._artifacts)}
 
     def _add(self, artifact: Artifact, append: bool) -> None:
         name = artifact.artifact_id

@@ -16,6 +16,7 @@ from .sse import escape_line_ends
 VERSION_HEADER = "A2A-Version"
 # In 1.0, and in 0.3.
 EXTENSIONS_HEADERS = ("A2A-Extensions", "X-A2A-Extensions")
+IDEMPOTENCY_HEADER = "Idempotency-Key"
 PUSH_TOKEN_HEADER = "X-A2A-Notification-Token"
 
 _encoder = msgspec.json.Encoder()

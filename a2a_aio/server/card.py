@@ -12,6 +12,7 @@ from msgspec.structs import asdict, replace
 from ..auth import TokenValidator
 from ..auth.fetching import http_url
 from ..protocol.card import (
+    IDEMPOTENCY,
     AgentCapabilities,
     AgentCard,
     AgentExtension,
@@ -28,6 +29,9 @@ from ..protocol.errors import InvalidParamsError, UsageError
 from ..protocol.reading import convert
 from .options import Options, listed
 
+_IDEMPOTENCY = AgentExtension(
+    IDEMPOTENCY, "A send that repeats an Idempotency-Key header runs once."
+)
 _ANY_CONTENT = ["text/plain", "application/json", "*/*"]
 
 
@@ -54,7 +58,14 @@ def build_card(handler: Any, options: Options) -> AgentCard:
         capabilities=AgentCapabilities(
             streaming=card.capabilities.streaming is not False,
             push_notifications=options.get("push") is not None,
-            extensions=extensions or card.capabilities.extensions,
+            extensions=[
+                *(
+                    each
+                    for each in extensions or card.capabilities.extensions
+                    if each.uri != IDEMPOTENCY
+                ),
+                _IDEMPOTENCY,
+            ],
             extended_agent_card=True if options.get("extended_card") else None,
         ),
         default_input_modes=listed(options.get("input_modes") or card.default_input_modes)

@@ -126,6 +126,9 @@ class _Puller(Pulse):
         is_gone = self._request is not None and self._request.transport is None
         is_stuck = now - self.taken > limits.reader_stall_seconds
         if is_gone or is_stuck or lag > limits.max_reader_lag_bytes:
-            self.problem = InternalError("the stream's reader fell behind; subscribe again")
-            self._reader.close()
-            self._stirred.set()
+            self.cut()
+
+    def cut(self) -> None:
+        self.problem = InternalError("the stream's reader fell behind; subscribe again")
+        self._reader.close()
+        self._stirred.set()

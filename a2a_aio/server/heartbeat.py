@@ -16,6 +16,7 @@ from ..protocol.wire import V03
 logger = logging.getLogger("a2a_aio.server")
 
 _LONGEST_TICK_SECONDS = 0.25
+_LAST_READS_SECONDS = 1.0
 # Beats go out in slices, so that requests are served between them.
 _SLICE_SECONDS = 0.002
 
@@ -35,6 +36,9 @@ class Pulse:
     def check(self, now: float) -> None:
         """Ends the response if its reader is gone or stuck. Writes nothing."""
 
+    def cut(self) -> None:
+        """Ends the response now, so that its reader can tell that it was cut."""
+
 
 class Heartbeat:
     def __init__(self) -> None:
@@ -50,6 +54,14 @@ class Heartbeat:
         if self._task:
             self._task.cancel()
             await asyncio.wait([self._task])
+
+    async def cut_stragglers(self) -> None:
+        """At shutdown, once every task has closed. aiohttp would wait minutes for a slow reader."""
+        deadline = monotonic() + _LAST_READS_SECONDS
+        while self.pulses and monotonic() < deadline:
+            await asyncio.sleep(0.01)
+        for pulse in list(self.pulses):
+            pulse.cut()
 
     def add(self, pulse: Pulse) -> None:
         self.pulses.add(pulse)

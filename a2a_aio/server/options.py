@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from datetime import timedelta
 from typing import Any, TypedDict, TypeVar
 
 from ..auth import Authenticator, Public
@@ -30,6 +32,7 @@ class Options(TypedDict, total=False):
     signing_key: Pem | None
     store: str | None
     namespace: str | None
+    retention: float | timedelta | None
     auth: Authenticator | Public | None
     token_url: str | None
     push: PushNotifications | None
@@ -58,9 +61,10 @@ def check_options(options: Options) -> None:
             )
 
 
-def check_interval(seconds: float | None) -> float | None:
-    if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
-        raise UsageError("`heartbeat_interval` must be a positive number of seconds, or None")
+def seconds_of(name: str, value: float | timedelta | None) -> float | None:
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
+        raise UsageError(f"`{name}` must be a positive number of seconds, or None")
     return seconds
 
 

@@ -20,7 +20,7 @@ from .embedded import Body, Payload
 from .exchange import respond
 from .headers import AddedHeaders
 from .heartbeat import Heartbeat
-from .options import Options, check_interval, check_options, url_path
+from .options import Options, check_options, seconds_of, url_path
 from .rest import rest_routes
 from .rpc import RpcExchange
 from .service import Service
@@ -93,7 +93,9 @@ class A2AServer:
         """Yields the JSON-RPC response for each event of a stream, heartbeats included."""
         service = self._service
         interval = service.heartbeat_interval if heartbeat_interval is UNSET else heartbeat_interval
-        return embedded.stream_rpc_events(service, body, request, caller, check_interval(interval))
+        return embedded.stream_rpc_events(
+            service, body, request, caller, seconds_of("heartbeat_interval", interval)
+        )
 
 
 class _Host:
@@ -103,6 +105,7 @@ class _Host:
         self.servers: dict[str, A2AServer] = {}
         self._endpoints: set[str | None] = set()
         self._stack = AsyncExitStack()
+        self._heartbeat = Heartbeat()
 
     def add(self, server: A2AServer, endpoint: str | None) -> None:
         if server.namespace in self.servers:
@@ -117,7 +120,7 @@ class _Host:
 
     async def start(self) -> None:
         async with AsyncExitStack() as stack:
-            heartbeat = Heartbeat()
+            heartbeat = self._heartbeat
             heartbeat.start()
             stack.push_async_callback(heartbeat.stop)
             for server in self.servers.values():
@@ -136,6 +139,7 @@ class _Host:
     async def drain(self, app: web.Application) -> None:
         engines = (server._service.running_engine for server in self.servers.values())
         await asyncio.gather(*(engine.drain() for engine in engines if engine))
+        await self._heartbeat.cut_stragglers()
 
 
 _HOST_KEY = web.AppKey("a2a_aio.host", _Host)

@@ -24,7 +24,7 @@ from .discovery import Cards, base_of
 from .gate import Gate, challenge
 from .headers import origins_of
 from .heartbeat import Heartbeat, logger
-from .options import Options, check_interval, listed, url_path
+from .options import Options, listed, seconds_of, url_path
 from .terms import Terms
 from .webhooks import Webhooks
 
@@ -44,7 +44,10 @@ class Service:
         )
         self.namespace = options.get("namespace") or card.name
         self.limits = options.get("limits") or Limits()
-        self.heartbeat_interval = check_interval(options.get("heartbeat_interval", 15))
+        self.heartbeat_interval = seconds_of(
+            "heartbeat_interval", options.get("heartbeat_interval", 15)
+        )
+        self._retention = seconds_of("retention", options.get("retention"))
         self.heartbeat = Heartbeat()
         self.running_engine: Engine | None = None
         push, loaders = options.get("push"), options.get("context_loaders")
@@ -58,7 +61,9 @@ class Service:
         if self.running_engine:
             raise UsageError(f"the agent {self.card.name!r} is running already")
         post = self._webhooks.post if self._webhooks else None
-        engine = Engine(self._handler, self._store, self.limits, self.gate.is_open, post)
+        engine = Engine(
+            self._handler, self._store, self.limits, self.gate.is_open, post, self._retention
+        )
         await engine.start()
         self.gate.open()
         self.running_engine, self.heartbeat = engine, heartbeat

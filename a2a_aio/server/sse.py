@@ -92,7 +92,7 @@ class Pump(Pulse):
                     reader.wake = self._deliver
                     await self._idle
                 elif isinstance(reader.error, Superseded):
-                    self._abort()
+                    self.cut()
                     break
                 else:
                     error = reader.error
@@ -127,7 +127,7 @@ class Pump(Pulse):
         """aiohttp's own `write` is a coroutine, which a feed cannot wait for."""
         transport = self._protocol.transport
         if transport is None or transport.is_closing():
-            self._abort()
+            self.cut()
             return
         transport.write(b"%x\r\n%b\r\n" % (len(frames), frames) if self._is_chunked else frames)
         self.due = monotonic() + self.interval
@@ -143,7 +143,7 @@ class Pump(Pulse):
         if self._idle and not self._idle.done():
             self._idle.set_result(None)
 
-    def _abort(self) -> None:
+    def cut(self) -> None:
         """A stream that is cut reads as cut; one that ends would read as complete."""
         if transport := self._protocol.transport:
             transport.abort()
@@ -167,4 +167,4 @@ class Pump(Pulse):
                 self._backlog, self._progressed = backlog, now
             is_stuck = now - self._progressed > self._limits.reader_stall_seconds
             if is_stuck or backlog + self._reader.lag_bytes > self._limits.max_reader_lag_bytes:
-                self._abort()
+                self.cut()

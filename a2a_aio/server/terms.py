@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from aiohttp import web
+from multidict import istr
 
 from ..engine.context import Call
 from ..engine.lookup import is_id
 from ..protocol import operations
 from ..protocol.caller import Caller
-from ..protocol.card import AgentCard
+from ..protocol.card import IDEMPOTENCY, AgentCard
 from ..protocol.errors import (
     ContentTypeNotSupportedError,
     ExtensionSupportRequiredError,
@@ -22,8 +23,9 @@ from ..protocol.errors import (
 )
 from ..protocol.model import Message, Part
 from ..protocol.operations import Operation
-from ..protocol.wire import EXTENSIONS_HEADERS, WIRES, Wire, minor_version
+from ..protocol.wire import EXTENSIONS_HEADERS, IDEMPOTENCY_HEADER, WIRES, Wire, minor_version
 
+_KEY = istr(IDEMPOTENCY_HEADER)
 _NONE: frozenset[str] = frozenset()
 
 
@@ -52,7 +54,10 @@ class Terms:
         declared = (interface.tenant for interface in card.supported_interfaces)
         self.tenant = tenant or next(filter(None, declared), None)
         self._capabilities = card.capabilities
-        self.extensions = frozenset(each.uri for each in card.capabilities.extensions)
+        # A key needs no activating.
+        self.extensions = frozenset(each.uri for each in card.capabilities.extensions) - {
+            IDEMPOTENCY
+        }
         self._required = {each.uri for each in card.capabilities.extensions if each.required}
         of_skills = (mode for skill in card.skills for mode in skill.input_modes)
         modes = {_bare(mode) for mode in (*card.default_input_modes, *of_skills)}
@@ -73,7 +78,7 @@ class Terms:
         if operation.streams and not offered.streaming:
             raise UnsupportedOperationError("this agent does not stream")
         if not offered.push_notifications and operation in operations.PUSH_OPERATIONS:
-            raise PushNotificationNotSupportedError("this agent sends no push notifications")
+            raise PushNotificationNotSupportedError("push notifications are not supported here")
         if operation is operations.EXTENDED_CARD and not offered.extended_agent_card:
             raise UnsupportedOperationError("this agent has no extended card")
 
@@ -92,8 +97,9 @@ class Terms:
                 raise InvalidParamsError("`tenant` is not the one in this agent's card")
             # Nothing vouches for it, so it can only divide the caller's own tasks further.
             owner = f"{owner}/{tenant}"
+        key = "" if request is None else request.headers.get(_KEY, "")
         return Call(
-            caller, owner, wire.version, tenant or self.tenant or "", self.activated(request)
+            caller, owner, wire.version, tenant or self.tenant or "", self.activated(request), key
         )
 
     def check_message(self, message: Message, call: Call) -> None:

@@ -26,7 +26,7 @@ async def peer(request, new_peer):
 
 @pytest.fixture
 async def client(peer):
-    async with A2AClient(peer.url, timeout=10) as client:
+    async with A2AClient(peer.url, timeout=10, retries=0) as client:
         yield client
 
 

@@ -21,9 +21,11 @@ async def test_one_derived_card_serves_both_versions_at_both_paths(serve, http):
     assert (card["name"], card["description"]) == ("echo", "Says it back.")
     assert (card["url"], card["protocolVersion"]) == (url + "/a2a", "0.3.0")
     assert card["supportedInterfaces"] == [
-        {"url": url + "/a2a", "protocolBinding": "JSONRPC", "protocolVersion": version}
-        for version in ("1.0", "0.3")
+        {"url": url + "/a2a", "protocolBinding": binding, "protocolVersion": version}
+        for binding, version in (("JSONRPC", "1.0"), ("HTTP+JSON", "1.0"), ("JSONRPC", "0.3"))
     ]
+    [extension] = card["capabilities"].pop("extensions")
+    assert extension["uri"] == "urn:a2a-aio:idempotency-key:1"
     assert card["capabilities"] == {"streaming": True, "pushNotifications": False}
     assert "url" not in await fetch(http, url, headers={"A2A-Version": "1.0"})
 

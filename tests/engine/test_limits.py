@@ -1,0 +1,80 @@
+import asyncio
+from datetime import timedelta
+
+import aiohttp
+import pytest
+
+from a2a_aio import Limits
+from tests.handlers import Held, by_user_header, echo, interview
+from tests.wire import refusal, until
+
+
+def limits(**values):
+    return Limits(shutdown_grace_seconds=0, **values)
+
+
+async def status_of(agent, operation, params):
+    response = await agent.request(operation, params)
+    return response.status, response.headers.get("Retry-After")
+
+
+async def test_running_tasks_are_limited_for_each_caller_and_in_all(start):
+    handler = Held()
+    bounds = limits(max_running_per_caller=2, max_running_tasks=3)
+    agent = await start(handler, auth=by_user_header, limits=bounds)
+    ann, bob = (agent.with_headers(User=name) for name in ("ann", "bob"))
+    retried = ann.with_headers(**{"Idempotency-Key": "k"})
+    tasks = [await each.send("hi", wait=False) for each in (retried, ann, bob)]
+    assert await status_of(ann, "send", ann.params("hi")) == (429, "1")
+    assert await status_of(bob, "stream", bob.params("hi")) == (503, "1")
+    assert (await retried.send("hi", wait=False)).id == tasks[0].id
+    await ann.cancel(tasks[1].id)
+    await ann.send("hi", wait=False)
+    assert (await ann.list())["totalSize"] == 3
+
+
+async def test_subscribers_are_limited(start):
+    agent = await start(Held(), limits=limits(max_subscribers=2))
+    task = await agent.send("hi", wait=False)
+    streams = [await agent.subscribe(task.id) for _ in range(2)]
+    assert await status_of(agent, "subscribe", {"id": task.id}) == (429, "1")
+    await agent.cancel(task.id)
+    assert [(await stream.rest())[-1].state for stream in streams] == ["canceled"] * 2
+
+
+async def test_a_turn_that_runs_too_long_fails_with_its_output(start):
+    handler = Held()
+    agent = await start(handler, limits=limits(max_run_seconds=0.15))
+    for task in await asyncio.gather(agent.send("a"), agent.send("b")):
+        assert (task.state, task.texts, "max_run_seconds" in task.note) == ("failed", ["a"], True)
+    await until(lambda: len(handler.cancelled) == 2)
+
+
+async def test_parts_and_history_are_limited(start):
+    agent = await start(interview, limits=limits(max_parts=2, max_history_bytes=1000))
+    assert "max_parts" in (await refusal(agent.send("a", "b", "c"))).message
+    task = await agent.send("a", "b")
+    assert "max_history_bytes" in (await refusal(agent.send("x" * 1000, taskId=task.id))).message
+    assert await agent.get(task.id) == task
+
+
+@pytest.mark.parametrize("store", [None, "memory://"])
+async def test_retention_deletes_old_finished_tasks_and_no_others(start, store, monkeypatch):
+    monkeypatch.setattr("a2a_aio.engine.upkeep._PURGE_BATCH", 2)
+    agent = await start(interview, store=store, retention=timedelta(seconds=0.3))
+    paused = await agent.send("wait")
+    done = [await agent.send("done", contextId=paused["contextId"]) for _ in range(5)]
+    assert (await agent.get(done[-1].id)).state == "completed"
+    async with asyncio.timeout(10):
+        while (await agent.list(contextId=paused["contextId"]))["totalSize"] > 1:
+            await asyncio.sleep(0.05)
+    assert (await refusal(agent.get(done[0].id))).code == -32001
+    assert (await agent.get(paused.id)).state == "input-required"
+
+
+async def test_a_reader_that_never_reads_does_not_hold_up_shutdown(start, serve):
+    agent = await start(echo, store="memory://", limits=limits(), shutdown_timeout=60)
+    stream = await agent.stream("x" * 20_000_000)
+    await asyncio.wait_for(serve.stop(agent.url), 20)
+    with pytest.raises(aiohttp.ClientPayloadError):
+        await stream.response.read()
