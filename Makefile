@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench faults
 
 demo: .venv/.installed
 	$(BIN)/python examples/demo.py
@@ -17,6 +17,9 @@ lint: .venv/.developing
 
 bench: .venv/.developing
 	$(BIN)/python -m benchmarks $(ARGS)
+
+faults: .venv/.developing
+	$(BIN)/python -m tests.faults.storm $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
