@@ -7,6 +7,7 @@ import asyncio
 import importlib
 import logging
 import os
+import re
 import signal
 import socket
 import sys
@@ -31,6 +32,7 @@ from .workers import Worker, supervise
 # aiohttp's 128 drops connections in a burst. The kernel lowers this to its own limit.
 BACKLOG = 4096
 MAX_WORKERS = 256
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def _port(text: str) -> int:
@@ -43,6 +45,13 @@ def _count(text: str) -> int:
     if not (text.isdecimal() and 0 < int(text) <= MAX_WORKERS):
         raise argparse.ArgumentTypeError(f"give a number from 1 to {MAX_WORKERS}")
     return int(text)
+
+
+def _duration(text: str) -> int:
+    # A bare number is refused: 30, meant as days and taken as seconds, would delete everything.
+    if not (match := re.fullmatch(r"([1-9]\d{0,5})([smhd])", text)):
+        raise argparse.ArgumentTypeError("give a number and a unit, such as 30d, 12h, 90m or 45s")
+    return int(match[1]) * _UNIT_SECONDS[match[2]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,6 +67,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--workers", type=_count, default=1, metavar="N", help="processes to run; default: 1"
     )
     parser.add_argument("--store", metavar="URL", help="default: $A2A_STORE, or ./a2a-tasks.db")
+    parser.add_argument(
+        "--retention",
+        type=_duration,
+        metavar="AGE",
+        help="delete tasks that finished this long ago, such as 30d; default: keep them",
+    )
     parser.add_argument("--public", action="store_true", help="serve anyone, with no token")
     parser.add_argument("--name", help="the agent's name, in its card and in the store")
     parser.add_argument("--url", help="the address to publish in the card")
@@ -115,7 +130,8 @@ def _load(target: str) -> Any:
 
 
 def _application(target: Any, args: argparse.Namespace) -> web.Application:
-    options = {name: value for name in ("name", "store", "url") if (value := getattr(args, name))}
+    names = ("name", "store", "url", "retention")
+    options = {name: value for name in names if (value := getattr(args, name))}
     if not isinstance(target, web.Application | A2AServer):
         options |= auth_flags.server_options(args)
         if args.public and "auth" in options:

@@ -10,7 +10,7 @@ import aiohttp
 import psutil
 import pytest
 
-from a2a_aio import A2AClient, RemoteTaskError, TaskState
+from a2a_aio import A2AClient, RemoteTaskError, TaskNotFoundError, TaskState
 from tests.faults.agent import noted, order, text_of
 from tests.programs import ROOT, free_port, listening, serving
 
@@ -224,3 +224,19 @@ async def test_a_port_in_use_is_not_shared(start):
 async def test_a_wrong_count_is_refused(start, count):
     status, errors = await (await start("--workers", count)).end()
     assert status == 2 and "a number from 1 to" in errors
+
+
+async def test_retention_deletes_finished_tasks(start):
+    command = await start("mine:handler", "--retention", "1s")
+    async with A2AClient(await command.url()) as client, asyncio.timeout(20):
+        task = await client.send("hello")
+        assert await client.get_task(task.id) == task
+        with pytest.raises(TaskNotFoundError):
+            while await client.get_task(task.id):
+                await asyncio.sleep(0.1)
+
+
+@pytest.mark.parametrize("age", ["30", "0d", "1.5h", "week"])
+async def test_retention_needs_a_number_and_a_unit(start, age):
+    status, errors = await (await start("--retention", age)).end()
+    assert status == 2 and "such as 30d" in errors
