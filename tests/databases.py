@@ -168,7 +168,7 @@ class Postgres(Database):
     def create(self):
         if self.user:
             os.chown(self.folder, self.user["user"], self.user["group"])
-        options = "-D data -U postgres -A trust -E UTF8 --locale C --no-sync".split()
+        options = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "-N"]
         subprocess.run(
             [self.programs / "initdb", *options],
             cwd=self.folder,

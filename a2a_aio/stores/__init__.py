@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from ..protocol.errors import UsageError
+from ..protocol.extras import extra
 from .base import Store
 from .memory import MemoryStore
 from .sqlite import SQLiteStore
@@ -22,9 +23,17 @@ def store_for(url: str | None, namespace: str) -> Store:
         return MemoryStore(namespace)
     if scheme == "sqlite" and place.startswith("/") and place[1:] not in ("", ":memory:"):
         return SQLiteStore(namespace, place[1:])
+    if scheme in ("redis", "rediss") and separator:
+        with extra("redis"):
+            from .redis import RedisStore
+        return RedisStore(namespace, url)
+    if scheme in ("postgresql", "postgres") and separator:
+        with extra("postgres"):
+            from .postgres import PostgresStore
+        return PostgresStore(namespace, url)
     # The rest of the URL is left out, since it may hold a password.
-    given = f"{scheme}://..." if separator else url
+    given = f"{scheme}://..." if separator else url.rpartition("@")[2].partition("password")[0]
     raise UsageError(
-        f"{given!r} is not a store URL; use sqlite:///relative.db, sqlite:////absolute.db "
-        "or memory://"
+        f"{given!r} is not a store URL; use sqlite:///relative.db, sqlite:////absolute.db, "
+        "redis://host, postgresql://user@host/database or memory://"
     )

@@ -3,8 +3,10 @@ import pytest
 from a2a_aio.stores import store_for
 
 
-@pytest.fixture(params=["memory", "sqlite"])
+@pytest.fixture(params=["memory", "sqlite", "redis", "postgres"])
 def url(request, tmp_path):
+    if request.param in ("redis", "postgres"):
+        return request.getfixturevalue(request.param).fresh()
     return "memory://" if request.param == "memory" else f"sqlite:///{tmp_path}/tasks.db"
 
 
