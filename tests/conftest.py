@@ -6,6 +6,7 @@ import pytest
 from aiohttp import web
 
 from a2a_aio import Limits, create_app
+from tests.databases import Postgres, Redis
 from tests.wire import DIALECTS, Peer
 
 
@@ -71,3 +72,23 @@ def start(serve, http, dialect):
         return Peer(http, await serve(target, **options), dialect)
 
     return start
+
+
+@pytest.fixture(scope="session")
+def redis():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "redis", "postgres"])
+def durable_url(request, tmp_path):
+    """An empty store of each durable kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/a2a-tasks.db"
+    return request.getfixturevalue(request.param).fresh()
