@@ -16,6 +16,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 
 from ..protocol.errors import A2AError, UsageError
 from .terminal import note
@@ -70,7 +71,7 @@ async def supervise(
     count: int, listeners: list[socket.socket], stopping: asyncio.Event, on_up: Callable[[], None]
 ) -> None:
     """Keeps `count` workers running until `stopping` is set, or one of them cannot start."""
-    starting = set(range(count))
+    starting, shares = set(range(count)), _share_out(listeners, count)
 
     async def keep(place: int) -> None:
         def on_ready() -> None:
@@ -80,7 +81,7 @@ async def supervise(
 
         while not stopping.is_set():
             began = time.monotonic()
-            await _run_worker(listeners, stopping, on_ready)
+            await _run_worker(shares[place], stopping, on_ready)
             await asyncio.sleep(max(0, began + _SHORTEST_LIFE_SECONDS - time.monotonic()))
 
     keepers = [asyncio.create_task(keep(place)) for place in range(count)]
@@ -90,11 +91,27 @@ async def supervise(
     for keeper in keepers:
         keeper.cancel()
     # While any process holds the port, new callers would wait there and not be refused.
-    for listener in listeners:
+    for listener in chain(listeners, *shares):
         listener.close()
     for outcome in await asyncio.gather(*keepers, return_exceptions=True):
         if isinstance(outcome, Exception):
             raise outcome
+
+
+def _share_out(listeners: list[socket.socket], count: int) -> list[list[socket.socket]]:
+    """Each worker's sockets. From a shared one, a single worker may take a whole burst of callers.
+
+    Only Linux deals callers out among the sockets of one port.
+    """
+    if sys.platform != "linux":
+        return [listeners] * count
+    return [
+        [
+            socket.create_server(it.getsockname(), family=it.family, reuse_port=True)
+            for it in listeners
+        ]
+        for _ in range(count)
+    ]
 
 
 async def _run_worker(
