@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from contextlib import suppress
 from time import monotonic
 
@@ -58,11 +59,13 @@ class Upkeep:
         self._runs = runs
         self._store = runs.store
         self._has_mail = asyncio.Event()
+        self._renewed = self._outage_ended = -math.inf
         self._read_letters: set[int] = set()
         self._tasks: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
         await self._store.write(Lease(LEASE_SECONDS))
+        self._renewed = monotonic()
         self._store.watch(self._store.node, self._has_mail.set)
         # Apart, so that a long recovery cannot make this process lose its own lease.
         jobs = [
@@ -90,6 +93,16 @@ class Upkeep:
                 if not await self._store.write(Lease(LEASE_SECONDS)):
                     logger.warning("This process had lost its lease; its tasks may have failed")
                     self._runs.last_loss = monotonic()
+                if self._is_cut_off():
+                    self._outage_ended = monotonic()
+                self._renewed = monotonic()
+
+    def _is_cut_off(self) -> bool:
+        return monotonic() - self._renewed > LEASE_SECONDS / 2
+
+    def _may_judge_others(self) -> bool:
+        """While a store is away every lease lapses, so the living get time to renew theirs."""
+        return not self._is_cut_off() and monotonic() - self._outage_ended > 2 * _ROUND_SECONDS
 
     async def _keep_to_run_time(self) -> None:
         """Runs are held oldest first, so one sleep serves for all their deadlines."""
@@ -116,7 +129,9 @@ class Upkeep:
     async def _keep_recovering(self) -> None:
         while True:
             try:
-                await self._fail_all(await self._store.stranded(), CRASHED)
+                stranded = await self._store.stranded()
+                if self._may_judge_others():
+                    await self._fail_all(stranded, CRASHED)
                 if self._runs.last_loss is not None:
                     await self._reconcile()
             except StoreError as error:
