@@ -127,7 +127,10 @@ class Intake:
                 return await self._begin(request, call, hook)
             except (Superseded, Overloaded) as refusal:
                 if ticket := await recall(self._runs.store, call, request.message):
-                    return await self._earlier_try(ticket, request.message, call, shows), None
+                    # The first try's webhook was let go, if its task was not stored in time.
+                    holding = self._pushers.holding(ticket.task_id, call.owner)
+                    async with holding if hook else nullcontext():
+                        return await self._earlier_try(ticket, request.message, call, shows), None
                 if isinstance(refusal, Overloaded):
                     raise
 
