@@ -1,18 +1,7 @@
 """One async function becomes a durable, streaming A2A agent; one client calls any agent."""
 
-from .auth import (
-    AuthServiceValidator,
-    ClientCredentials,
-    JWTValidator,
-    Public,
-    ScopeError,
-    TokenError,
-)
-from .auth.signing import CardSignatureError
-from .client import A2AClient, Conversation, Stream, StreamEvent
-from .engine.context import Context, Handler
-from .engine.endings import AuthRequired, InputRequired, TaskFailed, TaskRejected
-from .engine.limits import Limits
+from typing import TYPE_CHECKING
+
 from .protocol.caller import Caller
 from .protocol.card import (
     AgentCapabilities,
@@ -45,6 +34,7 @@ from .protocol.errors import (
     UsageError,
     VersionNotSupportedError,
 )
+from .protocol.lazy import lazy_exports
 from .protocol.lifecycle import TaskState
 from .protocol.model import (
     Artifact,
@@ -57,9 +47,40 @@ from .protocol.model import (
     TaskStatusUpdateEvent,
 )
 from .protocol.operations import AuthenticationInfo, TaskPushNotificationConfig
-from .server import A2AServer, create_app
-from .server.receiver import PushReceiver
-from .server.webhooks import PushNotifications
+
+if TYPE_CHECKING:
+    from .auth import (
+        AuthServiceValidator,
+        CardSignatureError,
+        ClientCredentials,
+        JWTValidator,
+        Public,
+        ScopeError,
+        TokenError,
+    )
+    from .client import A2AClient, Conversation, Stream, StreamEvent
+    from .engine.context import Context, Handler
+    from .engine.endings import AuthRequired, InputRequired, TaskFailed, TaskRejected
+    from .engine.limits import Limits
+    from .server import A2AServer, create_app
+    from .server.receiver import PushReceiver
+    from .server.webhooks import PushNotifications
+else:
+    # A client need not load the server, nor either of them PyJWT.
+    __getattr__ = lazy_exports(
+        __name__,
+        {
+            ".auth": "AuthServiceValidator CardSignatureError ClientCredentials"
+            " JWTValidator Public ScopeError TokenError",
+            ".client": "A2AClient Conversation Stream StreamEvent",
+            ".engine.context": "Context Handler",
+            ".engine.endings": "AuthRequired InputRequired TaskFailed TaskRejected",
+            ".engine.limits": "Limits",
+            ".server": "A2AServer create_app",
+            ".server.receiver": "PushReceiver",
+            ".server.webhooks": "PushNotifications",
+        },
+    )
 
 __all__ = [
     "A2AClient",

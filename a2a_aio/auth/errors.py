@@ -11,3 +11,7 @@ class TokenError(A2AError):
 
 class ScopeError(TokenError):
     """A valid token lacks a required scope. A server answers 403."""
+
+
+class CardSignatureError(A2AError):
+    """An agent's card is not signed by a trusted key."""

@@ -15,8 +15,9 @@ import rfc8785
 from jwt.utils import base64url_encode
 
 from ..protocol.card import AgentCapabilities, AgentCard, AgentCardSignature, AgentSkill
-from ..protocol.errors import A2AError, UsageError
+from ..protocol.errors import UsageError
 from ..protocol.reading import convert_card
+from .errors import CardSignatureError
 from .keys import Key, Pem, keys_in, public_key
 
 # A public key, a JWK set, or several of those.
@@ -34,10 +35,6 @@ _NO_CANONICAL_FORM = (ValueError, RecursionError)
 
 _jws = jwt.PyJWS()
 _fields_of = cache(msgspec.structs.fields)
-
-
-class CardSignatureError(A2AError):
-    """An agent's card is not signed by a trusted key."""
 
 
 def _without_defaults(value: Any) -> Any:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 import aiohttp
 from msgspec.structs import replace
 
 from ..auth import ClientCredentials, TokenValidator
-from ..auth.signing import CardVerifier, TrustedKeys
 from ..protocol import operations
 from ..protocol.card import AgentCard
 from ..protocol.errors import (
@@ -40,6 +39,9 @@ from .pauses import Pauses
 from .remote import Remote
 from .retries import DEFAULT_RETRIES, Retries
 from .stream import Stream
+
+if TYPE_CHECKING:
+    from ..auth.signing import TrustedKeys
 
 
 class CallOptions(TypedDict, total=False):
@@ -134,7 +136,12 @@ class A2AClient:
             extensions=extensions,
         )
         self.url = shown(http.url)
-        verifier = None if card_key is None else CardVerifier(card_key)
+        verifier = None
+        if card_key is not None:
+            # Here, so that other clients do not load cryptography.
+            from ..auth.signing import CardVerifier
+
+            verifier = CardVerifier(card_key)
         self._remote = Remote(
             http, pins_for(version, binding, tenant), rpc_path, verifier, Retries(retries)
         )

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..auth.signing import CardVerifier
 from ..protocol.card import IDEMPOTENCY, JSONRPC, AgentCard
 from ..protocol.errors import (
     InvalidAgentResponseError,
@@ -45,6 +44,9 @@ from .discovery import (
 from .http import Headers, Http, extensions_in
 from .responses import Events, read_result
 from .retries import Retries
+
+if TYPE_CHECKING:
+    from ..auth.signing import CardVerifier
 
 _KEY = IDEMPOTENCY_HEADER.lower()
 # How servers refuse a version that they do not speak. Each means that nothing ran.

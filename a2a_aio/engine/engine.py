@@ -6,6 +6,7 @@ import asyncio
 from contextlib import suppress
 from time import monotonic
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from ..protocol.errors import (
@@ -146,6 +147,11 @@ class Engine:
     async def get(self, request: TaskRequest, call: Call) -> Task:
         found = await self._lookup.find(request.id, call.owner)
         return task_of(found).with_history(request.history_length)
+
+    async def get_json(self, task_id: str, call: Call) -> Task | Raw:
+        """A whole task for the 1.0 encoder. One at rest is stored as that JSON already."""
+        found = await self._lookup.find(task_id, call.owner)
+        return task_of(found) if isinstance(found, Run) or found.log else Raw(found.task)
 
     async def subscribe(self, request: TaskRequest, call: Call, *, even_finished: bool) -> Reader:
         feed = self._lookup.feed_of(await self._lookup.find(request.id, call.owner))

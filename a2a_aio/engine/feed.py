@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from time import monotonic
 
 from ..protocol.errors import A2AError
 from ..protocol.fold import TaskFold, status_update
@@ -12,6 +13,10 @@ from ..protocol.wire import Wire
 
 # A reader that is behind takes batches together, until it has this much.
 _JOIN_BYTES = 16 * 1024
+_CROWD = 20
+_REST_SECONDS_PER_READER = 50e-6
+# About one frame of a screen.
+_LONGEST_REST_SECONDS = 0.02
 
 
 class Superseded(A2AError):
@@ -56,7 +61,7 @@ class Dispatcher:
         self._scheduled = False
         self._turn += 1
         for feed in feeds:
-            feed.flush()
+            feed.flush_when_rested()
 
 
 class Feed:
@@ -66,6 +71,7 @@ class Feed:
         "_dispatcher",
         "_pending",
         "_readers",
+        "_rested_at",
         "_tail",
         "_waiters",
         "end",
@@ -80,6 +86,7 @@ class Feed:
         self.on_deserted: Callable[[], None] | None = None
         self._dispatcher = dispatcher
         self._pending: list[Event] = []
+        self._rested_at = 0.0
         self._tail: _Batch | None = None
         self._readers: dict[Reader, None] = {}
         self._waiters: list[asyncio.Future[Task]] = []
@@ -104,6 +111,24 @@ class Feed:
             if not self._pending:
                 self._dispatcher.flush_soon(self)
             self._pending.append(event)
+
+    def flush_when_rested(self) -> None:
+        """Each flush is a write for every reader, so a crowd gets a rest in proportion after it.
+
+        That keeps one popular task from taking the whole loop. Events wait, and leave together.
+        """
+        if len(self._readers) < _CROWD:
+            self.flush()
+        elif (wait := self._rested_at - monotonic()) > 0:
+            asyncio.get_running_loop().call_later(wait, self._flush_and_rest)
+        else:
+            self._flush_and_rest()
+
+    def _flush_and_rest(self) -> None:
+        if self._pending:
+            rest = min(len(self._readers) * _REST_SECONDS_PER_READER, _LONGEST_REST_SECONDS)
+            self._rested_at = monotonic() + rest
+            self.flush()
 
     def flush(self) -> None:
         if self._pending:

@@ -31,6 +31,23 @@ def checked_copy(value: M, max_nesting: int) -> tuple[M, int]:
         raise UsageError(f"the handler's output cannot be sent: {error}") from error
 
 
+def checked_update(
+    event: TaskArtifactUpdateEvent, max_nesting: int
+) -> tuple[TaskArtifactUpdateEvent, int]:
+    """As `checked_copy`, but files cannot change or fail, so they are spared base64."""
+    parts = event.artifact.parts
+    files = {n: part.raw for n, part in enumerate(parts) if type(getattr(part, "raw", 0)) is bytes}
+    if not files:
+        return checked_copy(event, max_nesting)
+    emptied = [replace(part, raw=b"") if n in files else part for n, part in enumerate(parts)]
+    hollow = replace(event, artifact=replace(event.artifact, parts=emptied))
+    copy, size = checked_copy(hollow, max_nesting)
+    for position, raw in files.items():
+        copy.artifact.parts[position] = replace(copy.artifact.parts[position], raw=raw)
+        size += len(raw or b"") * 4 // 3
+    return copy, size
+
+
 def artifact_update(item: Any, task_id: str, context_id: str | None) -> TaskArtifactUpdateEvent:
     """Output other than plain text, as an artifact of its own."""
     if isinstance(item, TaskArtifactUpdateEvent):

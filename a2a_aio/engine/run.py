@@ -202,7 +202,7 @@ class Run(Journal):
             return
         else:
             update = output.artifact_update(item, fold.id, fold.context_id)
-            event, size = output.checked_copy(update, limits.max_nesting)
+            event, size = output.checked_update(update, limits.max_nesting)
             self._output_bytes += size
             if event.append and not fold.has_artifact(event.artifact.artifact_id):
                 # Other clients drop or refuse a chunk for an artifact that was never opened.

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -51,6 +52,8 @@ def _enum(names: dict[str | int, Any], prefix: str) -> Mend:
 def _base64(value: Any) -> Any:
     if not isinstance(value, str):
         return value
+    with suppress(msgspec.ValidationError):
+        return msgspec.convert(value, bytes)
     text = "".join(value.split()).rstrip("=")
     try:
         return base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)

@@ -22,7 +22,10 @@ async def read_body(request: web.Request, limits: Limits) -> bytes:
     if content.at_eof():
         # Empty, or a middleware has read it.
         return await request.read()
-    if not content.is_eof() and (request.content_length or 0) > limits.max_body_bytes:
+    if content.is_eof() and not content.exception():
+        # It came whole, as nearly all do. `check_body` has yet to see its size.
+        return content.read_nowait()
+    if (request.content_length or 0) > limits.max_body_bytes:
         raise _too_large(limits)
     chunks, size = [], 0
     try:

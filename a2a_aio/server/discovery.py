@@ -5,8 +5,10 @@ from __future__ import annotations
 import hashlib
 import re
 import time
+from collections.abc import Callable
 from email.utils import formatdate
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from aiohttp import hdrs, web
@@ -14,13 +16,14 @@ from msgspec.structs import replace
 from multidict import istr
 from yarl import URL
 
-from ..auth.keys import Pem, private_key
-from ..auth.signing import sign_card
 from ..protocol import v03
-from ..protocol.card import JSONRPC, REST, AgentCard, AgentInterface
+from ..protocol.card import JSONRPC, REST, AgentCard, AgentCardSignature, AgentInterface
 from ..protocol.errors import UsageError
 from ..protocol.wire import V03, V1, VERSION_HEADER, encode, minor_version
 from .terms import Terms
+
+if TYPE_CHECKING:
+    from ..auth.keys import Pem
 
 _HOST = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::\d{1,5})?", re.ASCII)
 _PATH = re.compile(r"(?:/[\w.~%-]+)+", re.ASCII)
@@ -73,6 +76,14 @@ def _as_json(card: AgentCard, serves_03: bool) -> v03.Json:
     return v03.add_card_fields(json, card) if serves_03 else json
 
 
+def _signer(pem: Pem) -> Callable[[dict[str, Any]], list[AgentCardSignature]]:
+    # Here, so that an agent that signs nothing does not load cryptography.
+    from ..auth.keys import private_key
+    from ..auth.signing import sign_card
+
+    return partial(sign_card, key=private_key(pem))
+
+
 class Cards:
     def __init__(
         self,
@@ -88,8 +99,8 @@ class Cards:
         self._rpc_path = rpc_path
         self._modified = formatdate(time.time(), usegmt=True)
         self._render = lru_cache(maxsize=32)(self._render_afresh)
-        self._key = None if signing_key is None else private_key(signing_key)
-        if self._key:
+        self._sign = None if signing_key is None else _signer(signing_key)
+        if self._sign:
             if not base_url:
                 raise UsageError(
                     "`signing_key` needs `url`, or any caller could get its own address signed"
@@ -113,9 +124,9 @@ class Cards:
         return replace(card, supported_interfaces=interfaces)
 
     def _signed(self, card: AgentCard, serves_03: bool) -> AgentCard:
-        if self._key is None:
+        if self._sign is None:
             return card
-        signatures = sign_card(_as_json(card, serves_03), self._key)
+        signatures = self._sign(_as_json(card, serves_03))
         return replace(card, signatures=[*signatures, *card.signatures])
 
     def for_call(self, card: AgentCard, request: web.Request | None) -> AgentCard:

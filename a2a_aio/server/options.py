@@ -5,16 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import timedelta
-from typing import Any, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 from ..auth import Authenticator, Public
-from ..auth.keys import Pem
 from ..engine.limits import Limits
 from ..engine.loaders import Loader
 from ..protocol.caller import Caller
 from ..protocol.card import AgentCard, AgentExtension, AgentSkill
 from ..protocol.errors import UsageError
 from .webhooks import PushNotifications
+
+if TYPE_CHECKING:
+    from ..auth.keys import Pem
 
 T = TypeVar("T")
 

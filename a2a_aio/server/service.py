@@ -17,9 +17,10 @@ from ..protocol.errors import InternalError, ProtocolError, StoreError, UsageErr
 from ..protocol.model import wrap
 from ..protocol.operations import Operation, SendMessageRequest, TaskPushNotificationConfig
 from ..protocol.stamps import new_id
-from ..protocol.wire import V03
+from ..protocol.wire import V03, V1
 from ..stores import store_for
 from .card import build_card, extend, with_security
+from .connections import Connections
 from .discovery import Cards, base_of
 from .gate import Gate, challenge
 from .headers import origins_of
@@ -49,6 +50,7 @@ class Service:
         )
         self._retention = seconds_of("retention", options.get("retention"))
         self.heartbeat = Heartbeat()
+        self.connections = Connections()
         self.running_engine: Engine | None = None
         push, loaders = options.get("push"), options.get("context_loaders")
         self._handler = with_loaders(handler, loaders) if loaders else handler
@@ -66,6 +68,7 @@ class Service:
         )
         await engine.start()
         self.gate.open()
+        self.connections.is_draining = False
         self.running_engine, self.heartbeat = engine, heartbeat
 
     async def stop(self) -> None:
@@ -95,6 +98,8 @@ class Service:
             case operations.SEND:
                 self._check_send(params, call)
                 return wrap(await engine.send(params, call))
+            case operations.GET if params.history_length is None and call.version == V1.version:
+                return await engine.get_json(params.id, call)
             case operations.GET:
                 return await engine.get(params, call)
             case operations.LIST:

@@ -17,7 +17,7 @@ from ..engine.limits import Limits
 from ..protocol.errors import A2AError
 from .heartbeat import Heartbeat, Pulse, beat_event
 
-_COMMENT = b": heartbeat\n\n"
+_NEWLINE = ord("\n")
 
 
 class EventStream(EventSourceResponse):
@@ -84,8 +84,8 @@ class Pump(Pulse):
             while self._protocol.transport:
                 if self._protocol.writing_paused:
                     await writer.drain()
-                elif frames := self._take():
-                    self._write(frames)
+                elif lines := reader.take():
+                    self._write(self._opening, lines, self._closing)
                     self._backlog = 0
                 elif not reader.has_ended:
                     self._idle = asyncio.get_running_loop().create_future()
@@ -115,27 +115,26 @@ class Pump(Pulse):
                     socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds
                 )
 
-    def _take(self) -> bytes | None:
-        lines = self._reader.take()
-        return lines and self._frames(lines)
-
-    def _frames(self, lines: bytes) -> bytes:
-        opening, closing = self._opening, self._closing
-        return b"".join((opening, lines.replace(b"\n", closing + opening), closing))
-
-    def _write(self, frames: bytes) -> None:
-        """aiohttp's own `write` is a coroutine, which a feed cannot wait for."""
+    def _write(self, opening: bytes, lines: bytes, closing: bytes) -> None:
+        """A frame for each line. Not aiohttp's `write`: a feed cannot await a coroutine."""
         transport = self._protocol.transport
         if transport is None or transport.is_closing():
             self.cut()
             return
-        transport.write(b"%x\r\n%b\r\n" % (len(frames), frames) if self._is_chunked else frames)
+        if _NEWLINE in lines:
+            lines = lines.replace(b"\n", closing + opening)
+        if self._is_chunked:
+            size = len(opening) + len(lines) + len(closing)
+            transport.write(b"%x\r\n%b%b%b\r\n" % (size, opening, lines, closing))
+        else:
+            transport.write(opening + lines + closing)
         self.due = monotonic() + self.interval
 
     def _deliver(self) -> None:
-        if frames := self._take():
-            self._write(frames)
-        if self._protocol.writing_paused or self._reader.has_ended:
+        reader = self._reader
+        if lines := reader.take():
+            self._write(self._opening, lines, self._closing)
+        if self._protocol.writing_paused or reader.has_ended:
             self._resume()
 
     def _resume(self) -> None:
@@ -152,8 +151,10 @@ class Pump(Pulse):
 
     def beat(self) -> None:
         if self._reader.wake:
-            event = beat_event(self._reader, monotonic() - self._opened)
-            self._write(self._frames(event) if event else _COMMENT)
+            if event := beat_event(self._reader, monotonic() - self._opened):
+                self._write(self._opening, event, self._closing)
+            else:
+                self._write(b": ", b"heartbeat", b"\n\n")
             if self._protocol.writing_paused:
                 self._resume()
 

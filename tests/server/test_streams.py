@@ -156,3 +156,20 @@ async def test_shutdown_cuts_the_subscribers_of_a_paused_task(start, serve):
     await serve.stop(agent.url)
     with pytest.raises(aiohttp.ClientError):
         await watcher.rest()
+
+
+async def test_each_of_a_crowd_gets_every_chunk_as_its_own_event(start):
+    async def handler(ctx):
+        await ctx.receive()
+        for number in range(30):
+            yield f"{number} "
+            await asyncio.sleep(0.0005)
+        await ctx.receive()
+
+    agent = await start(handler)
+    task = await agent.send("hi", wait=False)
+    crowd = [await agent.subscribe(task.id) for _ in range(60)]
+    await agent.send("go", taskId=task.id, wait=False)
+    expected = ["task:working", *(f"{number} " for number in range(30))]
+    for stream in crowd:
+        assert briefs(await stream.take(31)) == expected
