@@ -14,7 +14,6 @@ from ..protocol.caller import Caller
 from ..protocol.errors import UnsupportedOperationError
 from ..protocol.operations import Operation
 from ..protocol.wire import V1
-from .body import read_body
 from .padding import Padding
 from .service import Service
 from .sse import EventStream, Pump
@@ -78,10 +77,13 @@ async def respond(
     binding: Callable[[Service, web.Request], Exchange], service: Service, request: web.Request
 ) -> web.StreamResponse:
     exchange, padding = binding(service, request), None
+    connections = service.connections
+    connections.note(request)
     try:
         caller = await service.gate.admit(request)
         exchange.read(
-            await read_body(request, service.limits), request.headers.get(hdrs.ACCEPT, "")
+            await connections.read_body(request, service.limits),
+            request.headers.get(hdrs.ACCEPT, ""),
         )
         if exchange.streams:
             reader = await exchange.open(caller)

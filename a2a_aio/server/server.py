@@ -137,6 +137,8 @@ class _Host:
         await self.stop()
 
     async def drain(self, app: web.Application) -> None:
+        for server in self.servers.values():
+            server._service.connections.drain()
         engines = (server._service.running_engine for server in self.servers.values())
         await asyncio.gather(*(engine.drain() for engine in engines if engine))
         await self._heartbeat.cut_stragglers()

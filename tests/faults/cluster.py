@@ -112,3 +112,8 @@ async def webhook():
         yield receiver.config(f"http://127.0.0.1:{runner.addresses[0][1]}/"), heard
     finally:
         await runner.cleanup()
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.02)

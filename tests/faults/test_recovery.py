@@ -8,14 +8,9 @@ import pytest
 
 from a2a_aio import A2AClient, A2AError, RemoteTaskError, TaskState
 from tests.faults.agent import noted, order, text_of
-from tests.faults.cluster import cluster, webhook
+from tests.faults.cluster import cluster, until, webhook
 
 RECOVERY_SECONDS = 15
-
-
-async def until(condition):
-    while not condition():
-        await asyncio.sleep(0.02)
 
 
 async def read(stream):
