@@ -17,8 +17,8 @@ from .report import tables
 from .rounds import Costs, Rounds
 from .servers import SERVERS, BenchmarkError, Server
 
-# The idle workload's sockets, with room to spare. The servers inherit the limit.
-OPEN_FILES = 4096
+# The crowd's sockets, with room to spare. The servers inherit the limit.
+OPEN_FILES = 12_000
 
 
 def _names(known: Collection[str], text: str) -> list[str]:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from a2a_aio.protocol.card import REST
 
-from .callers import ClientCalls, Delegations
+from .big_store import GetAny, ListPages
+from .callers import Calls, official_client, our_client, our_teams
+from .crowd import HEARTBEAT_SECONDS, Crowd
 from .flows import FlowSteps
-from .servers import OURS, Server, ours_with, ours_with_a_token
+from .servers import ON_MEMORY, ON_POSTGRES, ON_REDIS, OURS, Server, ours_with, ours_with_a_token
 from .workloads import Fanout, Get, Idle, Send, Streams, Workload
 
 
@@ -42,8 +44,22 @@ class Comparison:
         return [self.subject, self.baseline] if OURS in servers else []
 
 
+@dataclass(frozen=True)
+class Bound:
+    """A figure of ours that should be `at_most` this, in its workload's unit."""
+
+    description: str
+    subject: Case
+    at_most: float
+
+    def cases(self, servers: list[Server]) -> list[Case]:
+        return [self.subject] if OURS in servers else []
+
+
+BEATING = ours_with("beating", {"PROBE_HEARTBEAT_SECONDS": str(HEARTBEAT_SECONDS)})
 SEND = Send(calls=5_000)
 GET = Get(calls=10_000)
+TOKENS = Streams(streams=100, chunks=200, pause_ms=20)
 BURST = Streams(streams=8, chunks=1_000)
 
 
@@ -61,18 +77,64 @@ def _against_json_rpc(key: str, title: str, server: Server) -> dict[str, Compari
     }
 
 
-GOALS: dict[str, Race | Comparison] = {
+def _linear(server: Server, store: str) -> Comparison:
+    return Comparison(
+        f"a stream of 100,000 chunks against one of 1,000, on {store}",
+        subject=Case(server, Streams(streams=1, chunks=100_000)),
+        baseline=Case(server, Streams(streams=1, chunks=1_000, times=100)),
+        at_most=1.3,
+    )
+
+
+def _against_sqlite(key: str, store: str, server: Server) -> dict[str, Comparison]:
+    goals = [("send", SEND, 2), ("tokens", TOKENS, 1.3), ("burst", replace(BURST, times=10), 1.3)]
+    comparisons = {
+        f"{key}-{name}": Comparison(
+            f"{store} against SQLite: {name}", Case(server, workload), Case(OURS, workload), at_most
+        )
+        for name, workload, at_most in goals
+    }
+    return comparisons | {f"{key}-linear": _linear(server, store)}
+
+
+def _against_the_official_client(what: str, ours: Calls, at_most: float) -> Comparison:
+    return Comparison(
+        f"our client against the official Python one: {what}",
+        subject=Case(OURS, ours),
+        baseline=Case(OURS, replace(ours, connect=official_client)),
+        at_most=at_most,
+    )
+
+
+def _on_a_million_tasks() -> dict[str, Comparison]:
+    large, small = ours_with_a_token("million"), ours_with_a_token("thousand")
+    return {
+        f"million-{name}": Comparison(
+            f"a {name} among a million tasks against one among a thousand",
+            subject=Case(large, workload(1_000_000)),
+            baseline=Case(small, workload(1_000)),
+            at_most=1.3,
+        )
+        for name, workload in (("get", GetAny), ("list", ListPages))
+    }
+
+
+GOALS: dict[str, Race | Comparison | Bound] = {
     "send": Race(SEND, at_least=2),
     "get": Race(GET, at_least=2),
-    "tokens": Race(Streams(streams=100, chunks=200, pause_ms=20), at_least=7),
+    "tokens": Race(TOKENS, at_least=7),
     "burst": Race(BURST, at_least=25),
     "fanout": Race(Fanout(subscribers=200, chunks=200, pause_ms=5), at_least=2.5),
     "idle": Race(Idle(streams=3_000), at_least=2),
-    "linear": Comparison(
-        "a stream of 100,000 chunks against one of 1,000",
-        subject=Case(OURS, Streams(streams=1, chunks=100_000)),
-        baseline=Case(OURS, Streams(streams=1, chunks=1_000, times=100)),
-        at_most=1.3,
+    "linear": _linear(OURS, "SQLite"),
+    "memory-linear": _linear(ON_MEMORY, "memory"),
+    **_against_sqlite("redis", "Redis", ON_REDIS),
+    **_against_sqlite("postgres", "PostgreSQL", ON_POSTGRES),
+    "crowd-beat": Bound(
+        "the latest heartbeat among 10,000 streams", Case(BEATING, Crowd(10_000, "beat")), 1000
+    ),
+    "crowd-send": Bound(
+        "a send's p99 beside 10,000 streams", Case(BEATING, Crowd(10_000, "send")), 50
     ),
     "token": Comparison(
         "a send with an RS256 token against one without",
@@ -82,13 +144,28 @@ GOALS: dict[str, Race | Comparison] = {
     ),
     **_against_json_rpc("rest", "REST", ours_with("rest", binding=REST)),
     **_against_json_rpc("0.3", "0.3", ours_with("0.3", version="0.3")),
+    "key": Comparison(
+        "a send with an Idempotency-Key against one without",
+        subject=Case(OURS, replace(SEND, keyed=True)),
+        baseline=Case(OURS, SEND),
+        at_most=1.5,
+    ),
+    **_on_a_million_tasks(),
+    "client-send": _against_the_official_client("send", Calls(our_client, 1_000), 1 / 4),
+    "client-tokens": _against_the_official_client(
+        "tokens", Calls(our_client, 100, at_a_time=100, chunks=100, pause_ms=20), 1 / 6
+    ),
+    "client-burst": _against_the_official_client(
+        "burst", Calls(our_client, 16, at_a_time=8, chunks=1_000), 1 / 6
+    ),
     "delegation": Comparison(
         "the caller's cost of a delegation against a bare send",
-        subject=Case(OURS, Delegations(5_000)),
-        baseline=Case(OURS, ClientCalls(5_000)),
+        subject=Case(OURS, Calls(our_teams, 5_000)),
+        baseline=Case(OURS, Calls(our_client, 5_000)),
         at_most=1.2,
     ),
-    "flow": Comparison(
+    "flow-step": Bound("scheduling one step of a flow", Case(OURS, FlowSteps(10_000)), 100),
+    "flow-linear": Comparison(
         "a step among 10,000 artifacts against one among 1,000",
         subject=Case(OURS, FlowSteps(10_000)),
         baseline=Case(OURS, FlowSteps(1_000, times=10)),

@@ -8,7 +8,7 @@ from statistics import median
 from rich import box
 from rich.table import Table
 
-from .goals import GOALS, Case, Comparison, Race
+from .goals import GOALS, Bound, Case, Comparison, Race
 from .rounds import Costs
 from .servers import FLOOR, OURS, SDKS, Server
 
@@ -70,11 +70,28 @@ def _comparisons(results: dict[str, Costs]) -> Table:
                 _cost(subject),
                 _cost(baseline),
                 f"{measured:.2f}×",
-                f"≤ {goal.at_most:g}×",
+                f"≤ {goal.at_most:.3g}×",
                 "met" if measured <= goal.at_most else "MISSED",
             )
     return table
 
 
+def _bounds(results: dict[str, Costs]) -> Table:
+    table = _table("Against a bound", ["workload", "measures", "unit"], ["figure", "goal", ""])
+    for name, costs in results.items():
+        if isinstance(goal := GOALS[name], Bound):
+            figures = costs[goal.subject]
+            table.add_row(
+                name,
+                goal.description,
+                goal.subject.workload.unit,
+                _cost(figures),
+                f"≤ {goal.at_most:g}",
+                "met" if median(figures) <= goal.at_most else "MISSED",
+            )
+    return table
+
+
 def tables(results: dict[str, Costs], servers: list[Server]) -> list[Table]:
-    return [table for table in (_races(results, servers), _comparisons(results)) if table.rows]
+    every = _races(results, servers), _comparisons(results), _bounds(results)
+    return [table for table in every if table.rows]

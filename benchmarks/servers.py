@@ -12,16 +12,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import psutil
+import pytest
 
 from a2a_aio.auth import TokenSigner, generate_key_pair
 from a2a_aio.bench import Target
+from tests.databases import Database, Postgres, Redis
 
 from .probes.hosting import BACKLOG, RPC_PATH
 
@@ -29,6 +31,8 @@ ROOT = Path(__file__).resolve().parent.parent
 JS_PROBE = ROOT / "benchmarks" / "probes" / "js_sdk"
 # /tmp is often in memory, where a sync costs nothing.
 ON_DISK = "/var/tmp"
+
+SUBJECT = "load"
 
 QUIET_SECONDS = 0.05
 QUIET_CPU_SHARE = 0.02
@@ -48,6 +52,8 @@ class Server:
     env: Mapping[str, str] = field(default_factory=dict)
     target: Callable[[str], Target] = Target
     install: Callable[[], None] | None = None
+    # Runs a store for as long as the server, and gives its URL.
+    store: Callable[[], AbstractContextManager[str | None]] = nullcontext
 
 
 def _python_probe(module: str) -> tuple[str, ...]:
@@ -70,9 +76,7 @@ def _install_js_sdk() -> None:
 
 OURS = Server("ours", _python_probe("ours"))
 FLOOR = Server("floor", _python_probe("floor"))
-PYTHON_SDK = Server(
-    "python-sdk", _python_probe("python_sdk"), {"OTEL_INSTRUMENTATION_A2A_SDK_ENABLED": "false"}
-)
+PYTHON_SDK = Server("python-sdk", _python_probe("python_sdk"))
 JS_SDK = Server(
     "js-sdk",
     ("node", str(JS_PROBE / "server.js")),
@@ -86,13 +90,33 @@ def ours_with(name: str, env: Mapping[str, str] | None = None, **target: Any) ->
     return replace(OURS, name=f"ours-{name}", env=env or {}, target=partial(Target, **target))
 
 
-def ours_with_a_token() -> Server:
+@cache
+def credentials() -> tuple[str, str]:
+    """A public key, and a token that it verifies."""
     private, public = generate_key_pair("RS256")
-    token = TokenSigner(private).mint("load", "probe", scopes=["send"], seconds=86_400)
+    return public, TokenSigner(private).mint(SUBJECT, "probe", scopes=["send"], seconds=86_400)
+
+
+def ours_with_a_token(name: str = "rs256") -> Server:
+    public, token = credentials()
     return ours_with(
-        "rs256", {"PROBE_PUBLIC_KEY": public}, headers={"Authorization": f"Bearer {token}"}
+        name, {"PROBE_PUBLIC_KEY": public}, headers={"Authorization": f"Bearer {token}"}
     )
 
+
+@contextmanager
+def _database(kind: type[Database]) -> Iterator[str]:
+    try:
+        database = kind(ON_DISK)
+    except pytest.skip.Exception as missing:
+        raise BenchmarkError(f"{missing}; or choose with --workloads") from None
+    with database:
+        yield database.url
+
+
+ON_MEMORY = ours_with("memory", {"A2A_STORE": "memory://"})
+ON_REDIS = replace(OURS, name="ours-redis", store=partial(_database, Redis))
+ON_POSTGRES = replace(OURS, name="ours-postgres", store=partial(_database, Postgres))
 
 SDKS = (PYTHON_SDK, JS_SDK)
 SERVERS = {server.name: server for server in (OURS, FLOOR, *SDKS)}
@@ -129,7 +153,12 @@ def start(server: Server) -> Iterator[Running]:
     """A new process in an empty folder. Calls wait in the socket's backlog until it is ready."""
     # The caller's own A2A_STORE would change what is measured, and fill that store with probes.
     env = {name: value for name, value in os.environ.items() if not name.startswith("A2A_")}
-    with tempfile.TemporaryDirectory(prefix="a2a-bench-", dir=ON_DISK) as folder:
+    with (
+        tempfile.TemporaryDirectory(prefix="a2a-bench-", dir=ON_DISK) as folder,
+        server.store() as store,
+    ):
+        if store:
+            env["A2A_STORE"] = store
         with socket.create_server(("127.0.0.1", 0), backlog=BACKLOG) as listener:
             target = server.target(f"http://127.0.0.1:{listener.getsockname()[1]}{RPC_PATH}")
             process = subprocess.Popen(

@@ -18,6 +18,8 @@ from a2a_aio.bench import (
     expect_task,
     open_streams,
 )
+from a2a_aio.bench.target import Request
+from a2a_aio.protocol.stamps import new_id
 
 from .probes.script import chunk
 from .servers import Running
@@ -26,7 +28,7 @@ AT_A_TIME = 32
 WARM_UP_CALLS = 10_000
 
 
-async def _cpu_microseconds(server: Running, load: Awaitable[None], operations: int) -> float:
+async def cpu_microseconds(server: Running, load: Awaitable[None], operations: int) -> float:
     await server.settle()
     before = server.cpu_seconds()
     await load
@@ -63,19 +65,25 @@ class Workload(ABC):
 class Send(Workload):
     unit = "µs a call"
     calls: int
+    keyed: bool = False
+
+    def _request(self, target: Target, text: str) -> Request:
+        if self.keyed:
+            target = Target(str(target.url), headers={"Idempotency-Key": new_id()})
+        return target.send(text)
 
     async def measure(self, server: Running) -> float:
         texts = [f"Hello, number {index}" for index in range(self.calls)]
         load = call_many(
             server.target,
-            [server.target.send(text) for text in texts],
+            [self._request(server.target, text) for text in texts],
             lambda index, answer: expect_completed(answer, texts[index]),
             concurrency=AT_A_TIME,
         )
-        return await _cpu_microseconds(server, load, self.calls)
+        return await cpu_microseconds(server, load, self.calls)
 
     def warm_up(self) -> list[Workload]:
-        return [Send(WARM_UP_CALLS)]
+        return [replace(self, calls=WARM_UP_CALLS)]
 
 
 @dataclass(frozen=True)
@@ -91,7 +99,7 @@ class Get(Workload):
             lambda _, answer: expect_completed(answer, text),
             concurrency=AT_A_TIME,
         )
-        return await _cpu_microseconds(server, load, self.calls)
+        return await cpu_microseconds(server, load, self.calls)
 
     def warm_up(self) -> list[Workload]:
         return [Send(WARM_UP_CALLS), Get(WARM_UP_CALLS)]
@@ -109,7 +117,7 @@ class Streams(Workload):
 
     async def measure(self, server: Running) -> float:
         operations = self.times * self.streams * self.chunks
-        return await _cpu_microseconds(server, self._load(server.target), operations)
+        return await cpu_microseconds(server, self._load(server.target), operations)
 
     async def _load(self, target: Target) -> None:
         text = f"chunks {self.chunks} {self.pause_ms}"
@@ -133,7 +141,7 @@ class Fanout(Workload):
 
     async def measure(self, server: Running) -> float:
         operations = self.subscribers * self.chunks
-        return await _cpu_microseconds(server, self._load(server.target), operations)
+        return await cpu_microseconds(server, self._load(server.target), operations)
 
     async def _load(self, target: Target) -> None:
         gate = uuid4().hex

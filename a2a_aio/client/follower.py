@@ -95,7 +95,7 @@ class Follower:
                     tries_without_text += 1
                     await deadline.bound(asyncio.sleep(wait))
                 source = await deadline.bound(self._open())
-                while not self._is_done_reading() and (
+                while not (turn.is_over or self._closing) and (
                     batch := await deadline.bound(source.read())
                 ):
                     for received in batch:
@@ -126,9 +126,6 @@ class Follower:
             with suppress(A2AError):
                 cancel = self._remote.call(CANCEL, TaskRequest(turn.task_id), self._headers)
                 await Deadline(_CANCEL_SECONDS).bound(cancel)
-
-    def _is_done_reading(self) -> bool:
-        return self.turn.is_over or self._closing is not None
 
     def _note_end(self) -> None:
         if self.turn.fold and self.turn.fold.status.state.is_paused:

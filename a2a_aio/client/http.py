@@ -36,7 +36,7 @@ MAX_REDIRECTS = 5
 CONNECT_SECONDS = 30
 
 _NO_TOTAL_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS)
-_NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
+NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
 _NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 _CARD_REDIRECTS = (301, 302, 303, 307, 308)
 # The others would turn a POST into a GET, and often lead to a login page.
@@ -267,7 +267,7 @@ class Http:
                 )
             except A2AError:
                 raise
-            except (*_NETWORK_ERRORS, ValueError) as error:
+            except (*NETWORK_ERRORS, ValueError) as error:
                 raise TransportError(
                     f"no answer from {shown(url)}: {_cause(error)}",
                     did_nothing=isinstance(error, _NOT_CONNECTED),
@@ -306,14 +306,16 @@ def _redirect_target(response: aiohttp.ClientResponse) -> URL:
     )
 
 
+def cut(response: aiohttp.ClientResponse, error: Exception) -> TransportError:
+    return TransportError(f"the connection to {shown(response.url)} was cut: {_cause(error)}")
+
+
 async def read_some(response: aiohttp.ClientResponse) -> bytes:
     """The next bytes of a body; none at its end."""
     try:
         return await response.content.readany()
-    except _NETWORK_ERRORS as error:
-        raise TransportError(
-            f"the connection to {shown(response.url)} was cut: {_cause(error)}"
-        ) from error
+    except NETWORK_ERRORS as error:
+        raise cut(response, error) from error
 
 
 async def read_body(response: aiohttp.ClientResponse, limit: int = MAX_RESPONSE_BYTES) -> bytes:

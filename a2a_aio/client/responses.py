@@ -24,7 +24,7 @@ from ..protocol.model import Event, StreamResponse
 from ..protocol.operations import DELETE_PUSH, EXTENDED_CARD, STREAM, Operation
 from ..protocol.reading import convert, parse
 from ..protocol.sse import SSEParser
-from .http import MAX_RESPONSE_BYTES, describe, read_body, read_some, refusal
+from .http import MAX_RESPONSE_BYTES, NETWORK_ERRORS, cut, describe, read_body, refusal
 
 SSE = "text/event-stream"
 JSON = "application/json"
@@ -181,18 +181,16 @@ class Events:
 
     async def read(self) -> list[Event]:
         """The events that have arrived, waiting for at least one; none at the end."""
-        await self.wait()
-        ready, self._ready = self._ready, []
-        return ready
-
-    async def wait(self) -> bool:
-        """Whether there is another event."""
         while not self._ready:
             if self._error:
                 raise self._error
-            if self._response is None:
-                return False
-            if chunk := await read_some(self._response):
+            if (response := self._response) is None:
+                break
+            try:
+                chunk = await response.content.readany()
+            except NETWORK_ERRORS as error:
+                raise cut(response, error) from error
+            if chunk:
                 self._decode(self._parser.feed(chunk))
             else:
                 # Some servers leave out the last blank line. Half an event is only a cut.
@@ -200,7 +198,13 @@ class Events:
                 if isinstance(self._error, InvalidAgentResponseError):
                     self._error = None
                 self.close()
-        return True
+        ready, self._ready = self._ready, []
+        return ready
+
+    async def wait(self) -> bool:
+        """Whether there is another event."""
+        self._ready = await self.read()
+        return bool(self._ready)
 
     def _decode(self, frames: list[bytes]) -> None:
         decode, event_of = self._form.decoders[STREAM], self._form.event_of

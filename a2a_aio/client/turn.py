@@ -167,16 +167,17 @@ class Turn:
         return StreamEvent(message, TaskState.COMPLETED, message.text)
 
     def _output(self, fold: TaskFold, update: TaskArtifactUpdateEvent) -> str:
-        name, text = update.artifact.artifact_id, update.artifact.text
-        old = None if update.append else fold.artifact(name)
-        if old and name not in earlier_artifacts(fold.metadata):
-            had = old.text
-            text = (
-                text[len(had) :] if text.startswith(had) else self._transcript.restart(name, text)
-            )
-        parts = update.artifact.parts
-        is_text = len(parts) == 1 and parts[0].text and update.append and not parts[0].metadata
-        self._hold(len(text) if is_text else len(encode(update)))
+        name, parts = update.artifact.artifact_id, update.artifact.parts
+        if update.append and len(parts) == 1 and (text := parts[0].text) and not parts[0].metadata:
+            self._hold(len(text))
+        else:
+            self._hold(len(encode(update)))
+            text = update.artifact.text
+            old = None if update.append else fold.artifact(name)
+            if old and name not in earlier_artifacts(fold.metadata):
+                had = old.text
+                is_longer = text.startswith(had)
+                text = text[len(had) :] if is_longer else self._transcript.restart(name, text)
         fold.apply(update)
         return self._transcript.add(name, text, update.last_chunk)
 

@@ -80,6 +80,8 @@ class SQLiteStore(Store):
                     raise
                 time.sleep(0.01)
         self._reader = self._connection(0)
+        # 16 MB, to hold the inner pages of the trees of a million tasks beside passing leaves.
+        self._reader.execute("PRAGMA cache_size = -16000")
         self._writer = self._connection(0)
         self._last_notice = self._tables.last_notice(self._scanner)
 

@@ -20,4 +20,5 @@ async def probe(ctx: Context) -> str | AsyncIterator[str]:
 if __name__ == "__main__":
     key = os.environ.get("PROBE_PUBLIC_KEY")
     auth = JWTValidator(public_key=key, audience="probe", required_scopes="send") if key else None
-    serve_aiohttp(create_app(probe, name="Probe", auth=auth))
+    interval = float(os.environ.get("PROBE_HEARTBEAT_SECONDS", 15))
+    serve_aiohttp(create_app(probe, name="Probe", auth=auth, heartbeat_interval=interval))
