@@ -1,4 +1,4 @@
-"""A load generator for any A2A server that speaks JSON-RPC."""
+"""A load generator for any A2A server."""
 
 from .answers import Answer, Transcript, WrongAnswer, expect_completed, expect_task
 from .load import Stream, call, call_many, open_streams

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from ..client.responses import error_in
 from ..protocol.errors import A2AError, ProtocolError
 from ..protocol.fold import TaskFold
 from ..protocol.lifecycle import TaskState
@@ -20,6 +21,14 @@ class WrongAnswer(A2AError):
     """The server answered, but not with what was expected."""
 
 
+class Refusal(WrongAnswer):
+    """The server answered with an error of the protocol."""
+
+    def __init__(self, error: ProtocolError) -> None:
+        super().__init__(f"expected a result, got error {error.code}: {error.message[:300]}")
+        self.code = error.code
+
+
 class _Response(msgspec.Struct, gc=False):
     result: msgspec.Raw = msgspec.Raw()
     error: Any = None
@@ -31,6 +40,8 @@ _decode_response = msgspec.json.Decoder(_Response).decode
 def _result_of(body: bytes) -> msgspec.Raw:
     response = _decode_response(body)
     if not response.result or response.error is not None:
+        if error := error_in({"error": response.error}):
+            raise Refusal(error)
         raise WrongAnswer(f"expected a result, got {body[:300]!r}")
     return response.result
 

@@ -27,6 +27,7 @@ class Connection(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._response: asyncio.Future[bytes] | None = None
         self._on_events: OnEvents | None = None
+        self._on_comment: Callable[[], None] | None = None
         self._sse: SSEParser | None = None
         self._status = 0
         self._ends_at_close = True
@@ -47,10 +48,15 @@ class Connection(asyncio.Protocol):
             raise TransportError(f"cannot connect to {url.origin()}: {error}") from error
         return connection
 
-    def exchange(self, request: bytes, on_events: OnEvents | None = None) -> asyncio.Future[bytes]:
+    def exchange(
+        self,
+        request: bytes,
+        on_events: OnEvents | None = None,
+        on_comment: Callable[[], None] | None = None,
+    ) -> asyncio.Future[bytes]:
         """The response's body. An event stream goes to `on_events` instead, as it arrives."""
         self._response = self._loop.create_future()
-        self._on_events, self._sse = on_events, None
+        self._on_events, self._on_comment, self._sse = on_events, on_comment, None
         self._status, self._ends_at_close, self._complete = 0, True, False
         self._pieces.clear()
         if self._transport.is_closing():
@@ -71,9 +77,12 @@ class Connection(asyncio.Protocol):
         try:
             self._parser.feed_data(data)
             if self._sse and self._on_events and self._status == 200:
-                events = self._sse.feed(b"".join(self._pieces))
+                text = b"".join(self._pieces)
                 self._pieces.clear()
-                self._on_events(events)
+                if events := self._sse.feed(text):
+                    self._on_events(events)
+                elif self._on_comment and text.startswith(b":") and text.endswith(b"\n"):
+                    self._on_comment()
         except httptools.HttpParserError as error:
             self._fail(TransportError(f"the answer is not valid HTTP: {error}"))
         except Exception as error:

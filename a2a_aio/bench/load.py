@@ -86,9 +86,8 @@ class Stream:
         self._connection.close()
 
     def _take(self, events: list[bytes]) -> None:
-        if events:
-            self.transcript.take(events)
-            self._begun.set()
+        self.transcript.take(events)
+        self._begun.set()
 
     def _ended(self, response: asyncio.Future[bytes]) -> None:
         self._begun.set()

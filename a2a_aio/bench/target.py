@@ -44,7 +44,9 @@ class Target:
         binding: str = JSONRPC,
         version: str = "1.0",
         headers: Mapping[str, str] | None = None,
+        tenant: str | None = None,
     ) -> None:
+        self._tenant = tenant
         self.url = URL(rpc_url)
         if self.url.scheme not in ("http", "https") or not self.url.host:
             raise UsageError(f"{rpc_url!r} is not an http or https URL")
@@ -81,6 +83,8 @@ class Target:
     def _encode(self, operation: Operation, params: Any) -> Request:
         if self._enveloped:
             method, url = "POST", self.url
+            if self._tenant and self._wire is V1:
+                params = msgspec.structs.replace(params, tenant=self._tenant)
             body = write_request(1, self._wire.method(operation), self._wire.write(params))
         else:
             method, path = ROUTES[operation]
@@ -88,6 +92,8 @@ class Target:
                 path, body = path.format(id=quote(params.id, safe="")), b""
             else:
                 body = encode(params)
+            if self._tenant:
+                path = f"/{quote(self._tenant, safe='')}{path}"
             path = self.url.raw_path.rstrip("/") + path
             url = self.url.with_path(path, encoded=True, keep_query=True)
         line = f"{method} {url.raw_path_qs} HTTP/1.1".encode()

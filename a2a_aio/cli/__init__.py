@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
 from ..protocol.errors import A2AError
-from . import keys, send, serve, token
+from . import bench, keys, send, serve, token
 from .terminal import note
 
-COMMANDS = {"serve": serve, "send": send, "keys": keys, "token": token}
+COMMANDS = {"serve": serve, "send": send, "bench": bench, "keys": keys, "token": token}
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,0 +1,55 @@
+"""From the URL that a user gave to the endpoint to load, by the client's own discovery."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ..client import jsonrpc, rest
+from ..client.discovery import Endpoint, NoCardError, Pins, endpoints_at, endpoints_of, find_card
+from ..client.http import Http
+from ..client.remote import _WRONG_VERSION
+from ..client.responses import read_result
+from ..protocol.card import JSONRPC, AgentCard
+from ..protocol.errors import A2AError, TransportError
+from ..protocol.operations import GET, TaskRequest
+from ..protocol.stamps import new_id
+from .plan import Address
+
+
+async def locate(
+    http: Http, pins: Pins, headers: Mapping[str, str]
+) -> tuple[Address, AgentCard | None]:
+    card, no_card = None, None
+    try:
+        found = await find_card(http, headers)
+        card, endpoints = found.card, endpoints_of(found, http, pins)
+    except NoCardError as error:
+        no_card, endpoints = error, endpoints_at(http.url, pins)
+    addresses = []
+    for endpoint in endpoints:
+        address, refusal = await _probe(http, endpoint, headers)
+        if no_card and isinstance(refusal, TransportError) and refusal.status in (404, 405):
+            raise no_card
+        if not isinstance(refusal, _WRONG_VERSION):
+            return address, card
+        addresses.append(address)
+    return addresses[0], card
+
+
+async def _probe(
+    http: Http, endpoint: Endpoint, headers: Mapping[str, str]
+) -> tuple[Address, A2AError | None]:
+    """Asks for a task that does not exist, which runs nothing and shows a misstated version."""
+    is_rpc = endpoint.binding == JSONRPC
+    request, form = (jsonrpc.request, jsonrpc.FORM) if is_rpc else (rest.request, rest.FORM)
+    response = await request(http, endpoint, GET, TaskRequest(new_id()), headers, {})
+    # The client decides which credentials may go to this origin; the load carries the same.
+    sent = response.request_info.headers
+    private = {name.title(): sent[name] for name in (*headers, "Authorization") if name in sent}
+    url = response.url if is_rpc else endpoint.url
+    address = Address(str(url), endpoint.binding, endpoint.wire.version, endpoint.tenant, private)
+    try:
+        await read_result(response, form, GET)
+    except A2AError as error:
+        return address, error
+    return address, None
