@@ -1,4 +1,4 @@
-"""Several servers on one SQLite file, a file that cannot be written, and a process that dies."""
+"""Several servers on one store, a SQLite file that cannot be written, and a process that dies."""
 
 import asyncio
 import sqlite3
@@ -21,6 +21,14 @@ def short_waits(monkeypatch):
 
 
 @pytest.fixture
+def shared(durable_url, monkeypatch):
+    monkeypatch.setenv("A2A_STORE", durable_url)
+
+
+on_each_store = pytest.mark.usefixtures("shared")
+
+
+@pytest.fixture
 def locked_store(monkeypatch):
     @contextmanager
     def locked():
@@ -34,6 +42,7 @@ def locked_store(monkeypatch):
     return locked
 
 
+@on_each_store
 async def test_turns_may_go_to_any_replica(start):
     a, b = await start(interview), await start(interview)
     task = await a.send("one")
@@ -47,6 +56,7 @@ async def test_turns_may_go_to_any_replica(start):
     assert await b.get(task.id) == task
 
 
+@on_each_store
 async def test_another_replica_streams_each_chunk_once(start, monkeypatch):
     async def handler(ctx):
         await ctx.receive()
@@ -65,6 +75,7 @@ async def test_another_replica_streams_each_chunk_once(start, monkeypatch):
         assert events[-1].state == "completed"
 
 
+@on_each_store
 async def test_another_replica_cancels_the_coroutine(start):
     held = Held()
     a, b = await start(held), await start(held)
@@ -75,6 +86,7 @@ async def test_another_replica_cancels_the_coroutine(start):
     assert briefs(await stream.rest()) == ["status:canceled"]
 
 
+@on_each_store
 async def test_answers_to_two_replicas_at_once_start_one_run(start):
     async def handler(ctx):
         if ctx.resumed:
@@ -89,6 +101,7 @@ async def test_answers_to_two_replicas_at_once_start_one_run(start):
     assert one == two and one.texts[1:] in (["xy"], ["yx"])
 
 
+@on_each_store
 async def test_namespaces_keep_agents_apart(start):
     a, b = await start(echo, name="A"), await start(echo, name="B")
     assert (await refusal(b.get((await a.send("hi")).id))).code == -32001
@@ -147,6 +160,7 @@ web.run_app(create_app(handler, name="Shared"), sock=listener, print=None)
 """
 
 
+@on_each_store
 async def test_the_task_of_a_killed_process_fails_with_its_stored_output(serve, http):
     process = await asyncio.create_subprocess_exec(
         sys.executable, "-c", DOOMED, stdout=asyncio.subprocess.PIPE
