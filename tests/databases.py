@@ -14,7 +14,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -29,11 +29,12 @@ class Database:
     driver: str
     stop_signal: signal.Signals
 
-    def __init__(self):
+    def __init__(self, parent=None):
         if not find_spec(self.driver):
             give_up = pytest.fail if os.environ.get("REQUIRE_SERVERS") else pytest.skip
             give_up(f"{self.driver} is not installed")
         self.port = free_port()
+        self.parent = parent
         self.folder = None
         self.process = None
         self.user = {}
@@ -48,7 +49,7 @@ class Database:
     def start(self):
         """Starts the server, on the data and the port that it had before, if any."""
         if self.folder is None:
-            self.folder = Path(tempfile.mkdtemp(prefix="a2a-database-"))
+            self.folder = Path(tempfile.mkdtemp(prefix="a2a-database-", dir=self.parent))
             self.create()
         log = self.folder / "server.log"
         with log.open("ab") as output:
@@ -122,9 +123,9 @@ class Redis(Database):
     driver = "redis"
     stop_signal = signal.SIGTERM
 
-    def __init__(self):
+    def __init__(self, parent=None):
         self.program = find_program("redis-server")
-        super().__init__()
+        super().__init__(parent)
         self.url = f"redis://127.0.0.1:{self.port}/0"
 
     def command(self):
@@ -150,15 +151,24 @@ class Redis(Database):
         with self.client() as client:
             client.client_kill_filter(_type="normal")
 
+    @contextmanager
+    def full(self, url=None):
+        with self.client() as client:
+            client.config_set("maxmemory", 1)
+            try:
+                yield
+            finally:
+                client.config_set("maxmemory", 0)
+
 
 class Postgres(Database):
     driver = "asyncpg"
     stop_signal = signal.SIGINT
 
-    def __init__(self):
+    def __init__(self, parent=None):
         folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
         self.programs = Path(find_program("postgres", *folders)).resolve().parent
-        super().__init__()
+        super().__init__(parent)
         self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
         # PostgreSQL refuses to run as root.
         if os.geteuid() == 0:
@@ -202,3 +212,18 @@ class Postgres(Database):
             "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
             "WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
         )
+
+    @contextmanager
+    def full(self, url):
+        """Simulated: a trigger gives every change to a task the error of a full disk."""
+        self.sql(
+            "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql"
+            " AS 'BEGIN RAISE disk_full; END';"
+            "CREATE TRIGGER no_room AFTER INSERT OR UPDATE ON a2a_tasks"
+            " FOR EACH ROW EXECUTE FUNCTION no_room()",
+            url,
+        )
+        try:
+            yield
+        finally:
+            self.sql("SET client_min_messages = error; DROP FUNCTION no_room CASCADE", url)

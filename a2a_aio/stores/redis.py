@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -15,6 +16,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import NoScriptError, RedisError, ResponseError
 
+from ..protocol.errors import UsageError
 from .base import logger
 from .records import FORMAT_VERSION
 from .redis_scripts import COMMIT, FORMAT_KEY, READ
@@ -40,6 +42,9 @@ class RedisStore(RemoteStore[_Link]):
 
     def __init__(self, namespace: str, url: str) -> None:
         super().__init__(namespace, url)
+        # redis-py would quietly take database 0.
+        if not re.fullmatch(r"\w+://[^/]*(/\d*)?", self._place):
+            raise UsageError(f"in {self._place}, the database must be a number, such as /0")
         self._prefix = f"a2a:{self._space}:"
 
     async def _open_link(self) -> _Link:
@@ -57,7 +62,7 @@ class RedisStore(RemoteStore[_Link]):
 
     def _cut(self, link: _Link) -> None:
         link.writer.transport.abort()
-        link.connection._close()
+        link.connection._close()  # type: ignore[no-untyped-call]
 
     async def _prepare(self, link: _Link) -> None:
         # Read first, so that a full server can still be opened, read and purged.

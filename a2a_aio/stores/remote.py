@@ -75,6 +75,7 @@ class RemoteStore(Store, Generic[Link]):
 
     async def _call(self, verb: str, size: int, operation: Callable[[Link], Awaitable[T]]) -> T:
         seconds = TIMEOUT_SECONDS + size / _SLOWEST_BYTES_A_SECOND
+        failures: tuple[type[Exception], ...] = (OSError, StoreError, *self._driver_errors)
         try:
             async with asyncio.timeout(seconds):
                 if verb != "read":
@@ -82,7 +83,7 @@ class RemoteStore(Store, Generic[Link]):
                 # Only reads queue, so that they cannot hold up a commit.
                 async with self._reads:
                     return await self._on_a_link(operation)
-        except (OSError, StoreError, *self._driver_errors) as error:
+        except failures as error:
             self._drop_idle()
             timed_out = isinstance(error, TimeoutError)
             reason = f"no answer in {seconds:.1f} s" if timed_out else self._reason(error)

@@ -1,6 +1,6 @@
 import pytest
 
-from a2a_aio.stores import store_for
+from a2a_aio.stores import remote, store_for
 
 
 @pytest.fixture(params=["memory", "sqlite", "redis", "postgres"])
@@ -35,3 +35,20 @@ async def store(url, connect):
 async def other(url, store, connect):
     """A second process on the same store. Memory has only the one."""
     return store if url == "memory://" else await connect(url)
+
+
+@pytest.fixture(params=["redis", "postgres"])
+def server(request):
+    """A database server, which is running again for the next test whatever this one does."""
+    server = request.getfixturevalue(request.param)
+    yield server
+    if server.process:
+        server.thaw()
+    else:
+        server.start()
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(remote, "TIMEOUT_SECONDS", 0.7)
+    monkeypatch.setattr(remote, "QUIET_SECONDS", 0.2)

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from functools import partial
 
 import pytest
 
@@ -20,6 +21,7 @@ from a2a_aio.stores.records import (
     Save,
 )
 from tests.stores.records import COMPLETED, PAUSED, WORKING, record
+from tests.wire import until
 
 
 async def save_all(store, records):
@@ -154,6 +156,64 @@ async def test_namespaces_are_kept_apart(url, store, connect):
     assert await stranger.context("ann", "c1", 10) == []
     assert (await stranger.page(Query("ann", 10))).total == 0
     assert await stranger.stranded() == []
+
+
+async def test_namespaces_owners_and_keys_may_be_any_text(url, connect):
+    long = random.Random(0).randbytes(5_000).hex()
+    texts = ["", "a", "a:", "1:a", "\0'\"\\%s{*} é\n", long, long + "."]
+    for number, namespace in enumerate(texts[2:5]):
+        store = await connect(url, namespace)
+        pairs = [(owner, context) for owner in texts for context in ("b", ":b", "\0")]
+        saved = [record(f"t{number}.{n}", owner=o, context_id=c) for n, (o, c) in enumerate(pairs)]
+        await save_all(store, saved)
+        for each in saved:
+            assert await store.context(each.owner, each.context_id, 9) == [each]
+            assert (await store.page(Query(each.owner, 9))).total == 3
+        for key in texts:
+            assert await store.write(Claim(key, b"", 60))
+            assert await store.claimed(key) == b""
+
+
+async def test_one_batch_may_take_a_task_through_its_whole_life(store):
+    writes = [
+        Save(record("z", node=store.node)),
+        Append("z", 1, 0, b"gone"),
+        Save(record("a", version=2)),
+        Claim("k", b"first", 60),
+        Save(record("z", version=2, node=store.node)),
+        Append("z", 1, 1, b"late"),
+        Claim("k", b"second", 60),
+        Append("z", 2, 0, b"kept"),
+    ]
+    outcomes = await asyncio.gather(*map(store.write, writes))
+    assert outcomes == [True, True, False, True, True, False, False, True]
+    assert (await store.load("z")).log == (b"kept",)
+    assert (await store.page(Query("ann", 9))).total == 1
+
+
+async def test_batches_that_cross_neither_deadlock_nor_miscount(store, other):
+    async def race(node, names, version):
+        state = (COMPLETED, PAUSED)[version % 2]
+        writes = [Save(record(name, version=version, state=state)) for name in names]
+        writes += [Claim(f"{name} {version}", b"", 60) for name in names]
+        return await asyncio.gather(*map(node.write, [*writes, Lease(60), Purge(0, 9)]))
+
+    names = [f"t{number}" for number in range(200)]
+    for version in range(1, 6):
+        both = await asyncio.gather(race(store, names, version), race(other, names[::-1], version))
+        assert sum(sum(outcomes[:-2]) for outcomes in both) == 2 * len(names)
+    for states, total in (((PAUSED,), len(names)), ((COMPLETED,), 0)):
+        assert (await other.page(Query("ann", 1, states=states))).total == total
+
+
+async def test_every_watcher_hears_of_a_large_batch(store, other):
+    names, heard = [f"{number:036}" for number in range(600)], set()
+    await save_all(store, map(record, names))
+    await asyncio.sleep(0.05)
+    for name in names:
+        other.watch(name, partial(heard.add, name))
+    await save_all(store, [record(name, version=2) for name in names])
+    await until(lambda: len(heard) == len(names))
 
 
 async def test_tasks_are_stranded_once_their_lease_lapses(store, other):

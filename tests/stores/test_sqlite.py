@@ -41,14 +41,6 @@ async def test_many_may_create_the_file_at_once(connect):
     assert all([await stores[0].load(store.node) for store in stores])
 
 
-async def test_a_newer_format_is_refused_and_left_alone(connect):
-    await connect(None)
-    with closing(sqlite3.connect("a2a-tasks.db")) as db, db:
-        db.execute("UPDATE a2a_format SET version = 99")
-    with pytest.raises(StoreError, match=r"format 99.*upgrade"):
-        await connect(None)
-
-
 async def test_a_file_that_is_no_database_is_named_and_left_alone(connect, tmp_path):
     notes = tmp_path / "notes.txt"
     notes.write_text("soup " * 100)

@@ -1,0 +1,173 @@
+"""What is particular to the stores on a database server."""
+
+import asyncio
+import subprocess
+import sys
+import traceback
+from contextlib import suppress
+
+import pytest
+
+from a2a_aio import StoreError, UsageError
+from a2a_aio.stores.records import Lease, Purge, Query, Save
+from tests.programs import ROOT, free_port
+from tests.stores.records import record
+from tests.wire import until
+
+
+@pytest.mark.parametrize(
+    ("scheme", "module", "extra"),
+    [("rediss", "redis", "redis"), ("postgres", "asyncpg", "postgres")],
+)
+def test_a_missing_driver_says_what_to_install(scheme, module, extra):
+    code = (
+        f"import sys; sys.modules['{module}'] = None; from a2a_aio.stores import store_for;"
+        f"store_for('{scheme}://127.0.0.1', 'chef')"
+    )
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert f"pip install 'a2a-aio[{extra}]'" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "ann:secret@127.0.0.1:{closed}/0",
+        "ann:secret@127.0.0.1:{port}/0",
+        "ann:secret@127.0.0.1:port/0",
+        "ann:1/secret@127.0.0.1:{port}/0",
+        "ann:1@secret@127.0.0.1:{port}/0",
+        "127.0.0.1:{closed}/0?password=1&secret",
+    ],
+)
+async def test_no_error_shows_the_password(server, connect, rest):
+    url = server.url.partition("//")[0] + "//" + rest.format(port=server.port, closed=free_port())
+    with pytest.raises((StoreError, UsageError)) as refusal:
+        await connect(url)
+    assert "secret" not in "".join(traceback.format_exception(refusal.value))
+
+
+async def test_many_may_start_on_an_empty_database_at_once(server, connect):
+    url = server.fresh()
+    stores = await asyncio.gather(*(connect(url) for _ in range(8)))
+    await asyncio.gather(*(store.write(Save(record(store.node))) for store in stores))
+    assert (await stores[0].page(Query("ann", 1))).total == 8
+
+
+async def test_a_very_large_task_gets_the_time_that_it_needs(server, connect, impatient):
+    store = await connect(server.fresh())
+    large = record(task=bytes(range(256)) * 450_000)
+    assert await store.write(Save(large))
+    is_intact = await store.load("t1") == large
+    assert is_intact
+    # Later restarts need not read it again.
+    await store.write(Purge(2_000, 1))
+
+
+class Firewall:
+    """Relays to a port, and can forget its connections without telling either end."""
+
+    def __init__(self, port):
+        self.port, self.known, self.writers = port, set(), []
+
+    async def relay(self, reader, writer):
+        self.known.add(writer)
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self.port)
+        self.writers += [writer, far_writer]
+
+        async def copy(source, sink):
+            with suppress(ConnectionError):
+                while data := await source.read(65536):
+                    if writer in self.known:
+                        sink.write(data)
+            sink.close()
+
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+
+async def test_connections_that_died_unseen_cost_one_call_and_no_notice(server, connect, impatient):
+    url, firewall = server.fresh(), Firewall(server.port)
+    async with await asyncio.start_server(firewall.relay, "127.0.0.1") as listener:
+        port = listener.sockets[0].getsockname()[1]
+        store = await connect(url.replace(f":{server.port}/", f":{port}/"))
+        other = await connect(url)
+        await other.write(Save(record()))
+        await asyncio.gather(*(store.load("t1") for _ in range(4)))
+        await asyncio.sleep(0.1)
+
+        firewall.known.clear()
+        changed = asyncio.Event()
+        store.watch("t1", changed.set)
+        await other.write(Save(record(version=2)))
+        with pytest.raises(StoreError, match="no answer"):
+            await store.load("t1")
+        assert (await store.load("t1")).version == 2
+        await until(changed.is_set)
+        await store.close()
+        for writer in firewall.writers:
+            writer.close()
+
+
+async def test_a_restart_while_idle_costs_no_call(server, connect):
+    url = server.fresh()
+    store, changed = await connect(url), asyncio.Event()
+    await store.write(Save(record()))
+    await asyncio.gather(*(store.load("t1") for _ in range(4)))
+    store.watch("t1", changed.set)
+    await asyncio.to_thread(server.stop)
+    changed.clear()
+    await asyncio.to_thread(server.start)
+    await until(changed.is_set)
+    assert await store.write(Save(record(version=2)))
+    assert (await store.load("t1")).version == 2
+
+
+async def test_redis_warns_of_settings_that_lose_tasks(redis, connect, caplog):
+    await connect(redis.fresh())
+    assert not caplog.text
+    with redis.client() as admin:
+        risky = {"appendfsync": "everysec", "maxmemory": "9gb", "maxmemory-policy": "allkeys-lru"}
+        before = admin.config_get(*risky)
+        try:
+            for setting in risky.items():
+                admin.config_set(*setting)
+            await connect(redis.fresh())
+        finally:
+            for setting in before.items():
+                admin.config_set(*setting)
+    assert "appendfsync always" in caplog.text and "noeviction" in caplog.text
+
+
+async def test_a_full_redis_refuses_a_batch_whole_and_can_be_purged(redis, connect):
+    store = await connect(redis.fresh())
+    await store.write(Save(record()))
+    with redis.full():
+        writes = map(store.write, [Lease(60), Save(record(version=2))])
+        for outcome in await asyncio.gather(*writes, return_exceptions=True):
+            assert isinstance(outcome, StoreError) and "maxmemory" in str(outcome)
+        assert await store.load("t1") == record()
+        assert [await store.write(Lease(60)) for _ in range(2)] == [False, True]
+        assert await store.write(Purge(2_000, 1))
+    assert await store.load("t1") is None
+
+
+async def test_a_redis_database_is_a_number(redis, connect):
+    with pytest.raises(UsageError, match="must be a number"):
+        await connect(redis.url.removesuffix("0") + "tasks")
+
+
+async def test_a_postgres_write_that_was_given_up_lets_go_of_its_rows(postgres, connect, impatient):
+    asyncpg, url = pytest.importorskip("asyncpg"), postgres.fresh()
+    store, rival = await connect(url), await asyncpg.connect(url)
+    await asyncio.gather(*(store.write(Save(record(name))) for name in "ab"))
+    try:
+        await rival.execute("BEGIN; SELECT FROM a2a_tasks WHERE id = 'b' FOR UPDATE")
+        with pytest.raises(StoreError, match="no answer"):
+            await asyncio.gather(*(store.write(Save(record(name, version=2))) for name in "ab"))
+        async with asyncio.timeout(10):
+            while not await rival.fetch(
+                "SELECT FROM a2a_tasks WHERE id = 'a' FOR UPDATE SKIP LOCKED"
+            ):
+                await asyncio.sleep(0.1)
+    finally:
+        await rival.close()
+    assert (await store.load("a")).version == 1
