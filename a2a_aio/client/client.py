@@ -20,6 +20,7 @@ from ..protocol.errors import (
 )
 from ..protocol.lifecycle import RUNNING, UNSUCCESSFUL, TaskState
 from ..protocol.model import Message, Metadata, Task
+from ..protocol.observer import Observer
 from ..protocol.operations import (
     ListTasksRequest,
     Operation,
@@ -124,6 +125,7 @@ class A2AClient:
         rpc_path: str | None = None,
         timeout: float | None = None,
         retries: int = DEFAULT_RETRIES,
+        observers: Iterable[Observer] = (),
     ) -> None:
         http = Http(
             url,
@@ -143,7 +145,12 @@ class A2AClient:
 
             verifier = CardVerifier(card_key)
         self._remote = Remote(
-            http, pins_for(version, binding, tenant), rpc_path, verifier, Retries(retries)
+            http,
+            pins_for(version, binding, tenant),
+            rpc_path,
+            verifier,
+            Retries(retries),
+            tuple(observers),
         )
         self._timeout = timeout
         self._pauses = Pauses()

@@ -42,7 +42,7 @@ def _post(
     params: Any,
     accept: str,
     headers: Headers | None,
-    key: Headers,
+    added: Headers,
 ) -> Awaitable[ClientResponse]:
     try:
         body = write_request(next(_request_ids), method, params)
@@ -52,7 +52,7 @@ def _post(
         "content-type": JSON,
         "accept": accept,
         VERSION_HEADER.lower(): endpoint.wire.version,
-        **key,
+        **added,
     }
     return http.request("POST", endpoint.url, protocol, body, headers)
 
@@ -63,13 +63,13 @@ def request(
     operation: Operation,
     params: Any,
     headers: Headers | None,
-    key: Headers,
+    added: Headers,
 ) -> Awaitable[ClientResponse]:
     wire = endpoint.wire
     if endpoint.tenant and wire is V1:
         params = msgspec.structs.replace(params, tenant=endpoint.tenant)
     accept = SSE if operation.streams else JSON
-    return _post(http, endpoint, wire.method(operation), wire.write(params), accept, headers, key)
+    return _post(http, endpoint, wire.method(operation), wire.write(params), accept, headers, added)
 
 
 async def call_raw(

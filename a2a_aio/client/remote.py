@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Awaitable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from ..protocol.errors import (
 )
 from ..protocol.jsonrpc import METHODS
 from ..protocol.lifecycle import TaskState
+from ..protocol.observer import Activity, Observer, inherited_observers, observed
 from ..protocol.operations import (
     CREATE_PUSH,
     EXTENDED_CARD,
@@ -61,6 +63,7 @@ class Remote:
         rpc_path: str | None,
         verifier: CardVerifier | None,
         retries: Retries,
+        observers: Sequence[Observer],
     ) -> None:
         if rpc_path and verifier:
             raise UsageError("`rpc_path` skips the card, so `card_key` would check nothing")
@@ -69,6 +72,7 @@ class Remote:
         self.active_extensions: frozenset[str] = frozenset()
         self._pins = pins
         self._retries = retries
+        self._observers = observers
         self._verifier = verifier
         self._found: FoundCard | None = None
         self._no_card: NoCardError | None = None
@@ -126,14 +130,14 @@ class Remote:
         operation: Operation,
         params: Any,
         headers: Headers | None,
-        key: Headers,
+        added: Headers,
     ) -> Any:
         if endpoint.binding == JSONRPC:
             form = jsonrpc.FORM
-            response = await jsonrpc.request(self.http, endpoint, operation, params, headers, key)
+            response = await jsonrpc.request(self.http, endpoint, operation, params, headers, added)
         else:
             form = rest.FORM
-            response = await rest.request(self.http, endpoint, operation, params, headers, key)
+            response = await rest.request(self.http, endpoint, operation, params, headers, added)
         if self.http.extension_headers and operation in (SEND, STREAM):
             self.active_extensions = extensions_in(response)
         if operation.streams:
@@ -142,11 +146,11 @@ class Remote:
 
     async def call(self, operation: Operation, params: Any, headers: Headers | None) -> Any:
         """The operation's result; for one that streams, its `Events`, once the first has come."""
-        key = {_KEY: new_id()} if operation is SEND or operation is STREAM else {}
+        added = {_KEY: new_id()} if operation is SEND or operation is STREAM else {}
         made = 0
         while True:
             try:
-                return await self.call_once(operation, params, headers, key)
+                return await self.call_once(operation, params, headers, added)
             except TaskNotCancelableError:
                 # The try whose answer was lost may be what canceled it.
                 task = await self.call(GET, params, headers) if made else None
@@ -173,12 +177,32 @@ class Remote:
         extensions = self._found.card.capabilities.extensions if self._found else ()
         return any(extension.uri == IDEMPOTENCY for extension in extensions)
 
-    async def call_once(
-        self, operation: Operation, params: Any, headers: Headers | None, key: Headers
+    def call_once(
+        self, operation: Operation, params: Any, headers: Headers | None, added: Headers
+    ) -> Awaitable[Any]:
+        if observers := self._observers or inherited_observers.get():
+            return self._call_observed(observers, operation, params, headers, dict(added))
+        return self._call_either(operation, params, headers, added)
+
+    async def _call_observed(
+        self,
+        observers: Sequence[Observer],
+        operation: Operation,
+        params: Any,
+        headers: Headers | None,
+        added: Headers,
     ) -> Any:
+        host = self.http.url.host_port_subcomponent or ""
+        with observed(observers, Activity("call", host, operation.name, headers=added)):
+            return await self._call_either(operation, params, headers, added)
+
+    async def _call_either(
+        self, operation: Operation, params: Any, headers: Headers | None, added: Headers
+    ) -> Any:
+        """At the best endpoint or, if that refuses its version, at the other."""
         endpoints = self._endpoints or await self._discover(headers)
         try:
-            return await self._call_at(endpoints[0], operation, params, headers, key)
+            return await self._call_at(endpoints[0], operation, params, headers, added)
         except _WRONG_VERSION as error:
             if len(endpoints) == 1:
                 raise
@@ -190,7 +214,7 @@ class Remote:
                 raise TransportError(f"{error}; {self._no_card}", status=error.status) from error
             raise
         try:
-            result = await self._call_at(endpoints[1], operation, params, headers, key)
+            result = await self._call_at(endpoints[1], operation, params, headers, added)
         except _WRONG_VERSION:
             raise refusal from None
         self._endpoints = endpoints[::-1]

@@ -58,13 +58,13 @@ async def request(
     operation: Operation,
     params: Any,
     headers: Headers | None,
-    key: Headers,
+    added: Headers,
 ) -> ClientResponse:
     method, template = ROUTES[operation]
     protocol = {
         "accept": SSE if operation.streams else f"{MEDIA_TYPE}, {JSON}",
         VERSION_HEADER.lower(): V1.version,
-        **key,
+        **added,
     }
     try:
         path = _PLACEHOLDER.sub(

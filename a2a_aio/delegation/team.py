@@ -6,7 +6,7 @@ import difflib
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -15,6 +15,7 @@ from yarl import URL
 from ..auth import ClientCredentials
 from ..client import A2AClient
 from ..protocol.errors import UsageError
+from ..protocol.observer import Observer
 from .delegate import DEFAULT_TIMEOUT_SECONDS
 
 _WORDS = {"yes": True, "on": True, "no": False, "off": False}
@@ -47,13 +48,14 @@ class Team(msgspec.Struct, frozen=True, kw_only=True):
         if not 0 < self.timeout < math.inf:
             raise UsageError("`timeout` must be a positive number of seconds")
 
-    def connect(self) -> A2AClient:
+    def connect(self, observers: Iterable[Observer]) -> A2AClient:
         return A2AClient(
             self.url,
             rpc_path=self.rpc_path,
             auth_token=self._variable("auth_token_env"),
             credentials=self._credentials(),
             trusted_origins=self.trusted_origins,
+            observers=observers,
         )
 
     def _variable(self, key: str) -> str | None:

@@ -10,6 +10,7 @@ from typing import Any, Self, Unpack
 from ..protocol.errors import UsageError
 from ..protocol.extras import extra
 from ..protocol.hints import MAX_DEPTH
+from ..protocol.observer import Observer
 from .delegate import Delegate, DelegationOptions
 from .result import DelegationResult
 from .team import Team, team_from
@@ -20,19 +21,30 @@ class Teams:
     """Keeps one client for each team, so that connections and tokens are reused."""
 
     def __init__(
-        self, teams: Iterable[Team | Mapping[str, Any]] = (), *, max_depth: int = MAX_DEPTH
+        self,
+        teams: Iterable[Team | Mapping[str, Any]] = (),
+        *,
+        max_depth: int = MAX_DEPTH,
+        observers: Iterable[Observer] = (),
     ) -> None:
         self._max_depth = max_depth
+        self._observers = tuple(observers)
         self._teams: dict[str, Team] = {}
         self._delegates: dict[str, Delegate] = {}
         for number, entry in enumerate(teams, 1):
             self._add(f"entry {number}", entry)
 
     @classmethod
-    def from_yaml(cls, path: str | os.PathLike[str], *, max_depth: int = MAX_DEPTH) -> Self:
+    def from_yaml(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        max_depth: int = MAX_DEPTH,
+        observers: Iterable[Observer] = (),
+    ) -> Self:
         with extra("yaml"):
             from .yaml_file import entries_in
-        teams = cls(max_depth=max_depth)
+        teams = cls(max_depth=max_depth, observers=observers)
         for place, entry in entries_in(path):
             teams._add(place, entry)
         return teams
@@ -43,7 +55,7 @@ class Teams:
             team = team_from(entry)
             if team.name in self._teams:
                 raise UsageError("an earlier entry has the same name")
-            client = team.connect()
+            client = team.connect(self._observers)
         except UsageError as error:
             named = f", team {name!r}" if name else ""
             raise UsageError(f"{place}{named}: {error}") from error

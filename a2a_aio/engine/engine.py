@@ -75,6 +75,11 @@ class Engine:
             await self._store.close()
             raise
 
+    def why_not_ready(self) -> str | None:
+        if self._runs.is_draining:
+            return "the server is shutting down"
+        return "the task store cannot be written" if self._store.is_failing else None
+
     async def drain(self) -> None:
         """Starts no more turns, lets those running finish for a while, and fails the rest."""
         self._runs.is_draining = True

@@ -24,6 +24,7 @@ from ..protocol.model import (
     TaskArtifactUpdateEvent,
     TaskStatusUpdateEvent,
 )
+from ..protocol.observer import Activity, inherited_observers, observed
 from ..protocol.stamps import new_id
 from ..protocol.wire import encode
 from ..stores.base import Store
@@ -113,7 +114,8 @@ class Run(Journal):
         self.is_started = True
         if not self.is_closing:
             depth = int(hints.get(DEPTH) or 0) if hints else 0
-            self._coroutine = asyncio.create_task(self._drive(handler, context, depth))
+            drive = self._drive_observed if self.runs.store.observers else self._drive
+            self._coroutine = asyncio.create_task(drive(handler, context, depth))
             if hints and (seconds := hints.get(TIMEOUT)) is not None:
                 self._deadline = self.runs.loop.call_later(seconds, self._time_out, seconds)
             if not self.is_stored:
@@ -123,6 +125,17 @@ class Run(Journal):
     def _time_out(self, seconds: float) -> None:
         reason = f"The caller's timeout of {seconds:g} s passed."
         self.close(TaskState.CANCELED, Message.agent(reason, metadata={TIMED_OUT: True}))
+
+    async def _drive_observed(
+        self, handler: Callable[[Any], Any], context: Any, depth: int
+    ) -> None:
+        store = self.runs.store
+        inherited_observers.set(store.observers)
+        with observed(
+            store.observers, Activity("run", store.namespace, "", self.feed.fold.id)
+        ) as run:
+            await self._drive(handler, context, depth)
+            run.outcome = self._closing[0].state.label if self._closing else "abandoned"
 
     async def _drive(self, handler: Callable[[Any], Any], context: Any, depth: int) -> None:
         if depth != delegation_depth.get():

@@ -4,25 +4,31 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
 
 from ..engine.feed import Reader
 from ..protocol import operations
 from ..protocol.caller import Caller
 from ..protocol.errors import UnsupportedOperationError
+from ..protocol.observer import Activity, observed, outcome_of
 from ..protocol.operations import Operation
 from ..protocol.wire import V1
 from .padding import Padding
 from .service import Service
 from .sse import EventStream, Pump
 
+_UNOBSERVED = nullcontext()
+
 
 class Exchange(ABC):
     """Whatever is known of a request when it fails goes into its error."""
 
-    __slots__ = ("operation", "params", "request", "service", "streams", "wire")
+    __slots__ = ("failure", "operation", "params", "request", "service", "streams", "wire")
 
     operation: Operation
     params: Any
@@ -34,6 +40,7 @@ class Exchange(ABC):
         self.request = request
         self.wire = V1
         self.streams = False
+        self.failure: Exception | None = None
 
     @abstractmethod
     def read(self, body: bytes, accept: str) -> None:
@@ -73,9 +80,29 @@ class Exchange(ABC):
         return await self.service.open(self.operation, params, call)
 
 
-async def respond(
-    binding: Callable[[Service, web.Request], Exchange], service: Service, request: web.Request
+Binding = Callable[[Service, web.Request], Exchange]
+
+
+def route_handler(binding: Binding, service: Service) -> Handler:
+    """Chosen once, so that a server with no observers pays nothing for them."""
+    return partial(_respond_observed if service.observers else _respond, binding, service)
+
+
+async def _respond_observed(
+    binding: Binding, service: Service, request: web.Request
 ) -> web.StreamResponse:
+    exchange = binding(service, request)
+    activity = Activity("request", service.namespace, headers=request.headers)
+    with observed(service.observers, activity):
+        try:
+            return await _respond(lambda *_: exchange, service, request)
+        finally:
+            activity.name = exchange.operation.name if hasattr(exchange, "operation") else ""
+            if exchange.failure:
+                activity.outcome = outcome_of(exchange.failure)
+
+
+async def _respond(binding: Binding, service: Service, request: web.Request) -> web.StreamResponse:
     exchange, padding = binding(service, request), None
     connections = service.connections
     connections.note(request)
@@ -99,6 +126,7 @@ async def respond(
     except web.HTTPException:
         raise
     except Exception as error:
+        exchange.failure = error
         if not (padding and padding.has_begun):
             return exchange.error_response(error)
         body = exchange.describe(error)
@@ -108,5 +136,13 @@ async def respond(
         return web.Response(body=body, content_type=exchange.media_type())
     response = EventStream()
     pump = Pump(request, reader, exchange.envelope(), service.heartbeat_interval, service.limits)
-    await pump.run(request, response, service.heartbeat, exchange.error_frame)
+    with _observing_stream(exchange) if service.observers else _UNOBSERVED:
+        await pump.run(request, response, service.heartbeat, exchange.error_frame)
     return response
+
+
+def _observing_stream(exchange: Exchange) -> AbstractContextManager[object]:
+    service = exchange.service
+    return observed(
+        service.observers, Activity("stream", service.namespace, exchange.operation.name)
+    )

@@ -13,6 +13,7 @@ from ..engine.loaders import Loader
 from ..protocol.caller import Caller
 from ..protocol.card import AgentCard, AgentExtension, AgentSkill
 from ..protocol.errors import UsageError
+from ..protocol.observer import Observer
 from .webhooks import PushNotifications
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class Options(TypedDict, total=False):
     tenant: str | None
     cors: Iterable[str] | None
     limits: Limits | None
+    observers: Iterable[Observer] | None
     context_loaders: Mapping[str, Loader] | None
 
 

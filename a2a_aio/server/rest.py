@@ -20,7 +20,7 @@ from ..protocol.reading import convert, parse, read
 from ..protocol.wire import V1, encode
 from .body import check_body
 from .discovery import requested_version
-from .exchange import Exchange, respond
+from .exchange import Exchange, route_handler
 from .service import Service, for_caller
 
 
@@ -32,7 +32,7 @@ def rest_routes(service: Service, base: str) -> list[web.RouteDef]:
     routes = []
     for prefix in (base, base + "/{tenant}"):
         for operation, (method, path) in [(operations.SUBSCRIBE, subscribe), *rest.ROUTES.items()]:
-            handler = partial(respond, partial(RestExchange, operation), service)
+            handler = route_handler(partial(RestExchange, operation), service)
             options = {"allow_head": False} if method == "GET" else {}
             routes.append(web.route(method, prefix + path, handler, **options))
     return routes

@@ -17,8 +17,9 @@ from ..protocol.card import CARD_PATHS
 from ..protocol.errors import UsageError
 from . import embedded
 from .embedded import Body, Payload
-from .exchange import respond
+from .exchange import route_handler
 from .headers import AddedHeaders
+from .health import health_routes
 from .heartbeat import Heartbeat
 from .options import Options, check_options, seconds_of, url_path
 from .rest import rest_routes
@@ -36,7 +37,7 @@ class A2AServer:
         self.card = self._service.card
         self.namespace = self._service.namespace
         self._card_paths = {*CARD_PATHS, url_path(options.get("card_path") or CARD_PATHS[0])}
-        self._rpc = partial(respond, RpcExchange, self._service)
+        self._rpc = route_handler(RpcExchange, self._service)
         self._headers = AddedHeaders(self._service.terms, self._service.origins)
         self._alone: _Host | None = None
 
@@ -54,6 +55,8 @@ class A2AServer:
         own = [web.post(path, self._rpc) for path in (endpoint, endpoint + "/") if path]
         for path in sorted(self._card_paths):
             own.append(web.get(prefix + path, partial(service.cards.handle, path)))
+        # Never at the root, where the host app has routes of these names.
+        own += health_routes(service, endpoint if service.rpc_path != "/" else prefix + "/a2a")
         self._headers.add_routes(app, own + rest_routes(service, endpoint))
 
     async def __aenter__(self) -> Self:

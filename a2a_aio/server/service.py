@@ -56,6 +56,7 @@ class Service:
         self._handler = with_loaders(handler, loaders) if loaders else handler
         self._close_handler = getattr(handler, "aclose", None)
         self._store = store_for(options.get("store"), self.namespace)
+        self._store.observers = self.observers = listed(options.get("observers"))
         self._webhooks = Webhooks(push) if push else None
         self._extended_card = options.get("extended_card")
 

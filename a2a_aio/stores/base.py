@@ -6,9 +6,12 @@ import asyncio
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from time import monotonic
 
 from ..protocol.errors import StoreError
+from ..protocol.observer import Activity, Observer, observed
 from ..protocol.stamps import new_id
 from .records import FORMAT_VERSION, Append, Mail, Page, Query, Record, Save, Write
 
@@ -29,6 +32,10 @@ class Store(ABC):
         self.namespace = namespace
         # Names this process in leases and mail.
         self.node = ""
+        self.observers: Sequence[Observer] = ()
+        # Whether the latest commit failed. Leases keep that fresh on an idle store.
+        self.is_failing = False
+        self._oldest_queued = 0.0
         self._writes: list[Write] = []
         self._callbacks: list[Callable[[Outcome], None]] = []
         self._committer: asyncio.Task[None] | None = None
@@ -46,6 +53,8 @@ class Store(ABC):
 
     def submit(self, write: Write, done: Callable[[Outcome], None]) -> None:
         """Queues a write for the next commit. `done` is called later, and must not raise."""
+        if not self._writes:
+            self._oldest_queued = monotonic()
         self._writes.append(write)
         self._callbacks.append(done)
         if self._committer is None:
@@ -76,8 +85,11 @@ class Store(ABC):
         changed = _changed_names(writes)
         outcomes: Sequence[Outcome]
         try:
-            outcomes = await self._commit(writes, changed)
+            with self._observing_commit() if self.observers else nullcontext():
+                outcomes = await self._commit(writes, changed)
+            self.is_failing = False
         except Exception as error:
+            self.is_failing = True
             expected = isinstance(error, StoreError)
             logger.error("A commit failed: %s", error, exc_info=not expected)
             # Those that queued meanwhile have waited as long, and would only wait again.
@@ -87,6 +99,10 @@ class Store(ABC):
         for position, done in enumerate(callbacks):
             done(outcomes[position])
         self._notice(changed)
+
+    def _observing_commit(self) -> AbstractContextManager[object]:
+        activity = Activity("commit", self.namespace, began=self._oldest_queued)
+        return observed(self.observers, activity)
 
     def _notice(self, names: Iterable[str] | None) -> None:
         """Tells watchers of changes. None stands for changes that a backend may have missed."""

@@ -1,0 +1,14 @@
+"""Prometheus metrics and OpenTelemetry spans. Each needs its extra, and loads on first use."""
+
+from typing import TYPE_CHECKING
+
+from ..protocol.lazy import lazy_exports
+from ..protocol.observer import Activity, Observer
+
+if TYPE_CHECKING:
+    from .metrics import Metrics
+    from .tracing import Tracing
+else:
+    __getattr__ = lazy_exports(__name__, {".metrics": "Metrics", ".tracing": "Tracing"})
+
+__all__ = ["Activity", "Metrics", "Observer", "Tracing"]

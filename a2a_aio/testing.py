@@ -1,0 +1,117 @@
+"""For your own tests: a real client on a real server, tokens, and a scripted agent."""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+from collections import deque
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple, Unpack
+
+from aiohttp import web
+
+from .auth import JWTValidator, TokenSigner
+from .client import A2AClient
+from .engine.context import Context, Handler
+from .engine.endings import TaskFailed
+from .engine.limits import Limits
+from .protocol.model import Message
+from .server import create_app
+from .server.options import Options
+
+__all__ = ["FakeAgent", "Pause", "Progress", "Tokens", "connect", "serve"]
+
+
+@asynccontextmanager
+async def serve(handler: Handler, **options: Unpack[Options]) -> AsyncIterator[str]:
+    """Serves a handler on a free loopback port, on a memory store, and gives its URL."""
+    options.setdefault("store", "memory://")
+    options.setdefault("limits", Limits(shutdown_grace_seconds=0))
+    runner = web.AppRunner(create_app(handler, **options), access_log=None)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+@asynccontextmanager
+async def connect(
+    handler: Handler, *, auth_token: str | None = None, **options: Unpack[Options]
+) -> AsyncIterator[A2AClient]:
+    """As `serve`, but gives a client. It does not retry, so a refusal shows at once."""
+    async with (
+        serve(handler, **options) as url,
+        A2AClient(url, auth_token=auth_token, retries=0) as client,
+    ):
+        yield client
+
+
+class Tokens:
+    """Mints tokens that its own `validator` accepts. Negative `seconds` make an expired one."""
+
+    def __init__(self, *, required_scopes: Iterable[str] = ()) -> None:
+        secret = secrets.token_urlsafe(32)
+        self.validator = JWTValidator(
+            secret=secret, audience="test", required_scopes=required_scopes, leeway=0
+        )
+        self._signer = TokenSigner(secret=secret)
+
+    def mint(
+        self,
+        subject: str = "tester",
+        *,
+        scopes: Iterable[str] | None = None,
+        tenant: str | None = None,
+        seconds: int = 3600,
+    ) -> str:
+        """With the required scopes, unless others are given."""
+        granted = self.validator.required_scopes if scopes is None else scopes
+        return self._signer.mint(subject, "test", scopes=granted, tenant=tenant, seconds=seconds)
+
+
+class Progress(NamedTuple):
+    text: str
+
+
+class Pause(NamedTuple):
+    seconds: float
+
+
+class FakeAgent:
+    """A handler that plays the next turn of its script for each message that it gets.
+
+    A turn is a step or a list of steps. A step is any output, an exception to raise (such as
+    `InputRequired`), a `Progress` or a `Pause`. `received` holds the messages, and `canceled`
+    the ids of the tasks that were stopped.
+    """
+
+    def __init__(self, *turns: Any) -> None:
+        self.received: list[Message] = []
+        self.canceled: list[str] = []
+        self._turns = deque(turns)
+        self.__doc__ = "A scripted agent for tests."
+
+    async def __call__(self, ctx: Context) -> AsyncIterator[Any]:
+        self.received.append(ctx.message)
+        if not self._turns:
+            raise TaskFailed(f"The fake agent's script has no turn {len(self.received)}.")
+        turn = self._turns.popleft()
+        for step in turn if isinstance(turn, list) else [turn]:
+            if isinstance(step, Exception):
+                raise step
+            if isinstance(step, Progress):
+                ctx.progress(step.text)
+            elif isinstance(step, Pause):
+                await self._pause(step.seconds, ctx.task_id)
+            else:
+                yield step
+
+    async def _pause(self, seconds: float, task_id: str) -> None:
+        try:
+            await asyncio.sleep(seconds)
+        except asyncio.CancelledError:
+            self.canceled.append(task_id)
+            raise
