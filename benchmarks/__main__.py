@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import argparse
-import resource
 import signal
 import sys
 from collections.abc import Collection
 from functools import partial
+from pathlib import Path
 
 import uvloop
 from rich.console import Console
 
-from .goals import GOALS
+from a2a_aio.bench.crew import raise_open_file_limit
+
+from .chart import draw
+from .goals import GOALS, RACES
 from .report import tables
 from .rounds import Costs, Rounds
-from .servers import SERVERS, BenchmarkError, Server
+from .servers import ROOT, SERVERS, BenchmarkError, Server
 
 # The crowd's sockets, with room to spare. The servers inherit the limit.
 OPEN_FILES = 12_000
@@ -40,6 +43,12 @@ def _options() -> argparse.Namespace:
             help=f"any of {', '.join(known)} (default: all)",
         )
     parser.add_argument("--rounds", type=int, default=3, help="default: 3")
+    parser.add_argument(
+        "--chart",
+        type=Path,
+        default=ROOT / "docs" / "speed.svg",
+        help="where a run of all six races on every server draws them (default: docs/speed.svg)",
+    )
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
@@ -47,14 +56,11 @@ def _options() -> argparse.Namespace:
 
 
 def _allow_open_files() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= hard < OPEN_FILES:
-        raise BenchmarkError(f"{OPEN_FILES} open files are needed, and the hard limit is {hard}")
-    if 0 <= soft < OPEN_FILES:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, hard))
+    if (limit := raise_open_file_limit() or OPEN_FILES) < OPEN_FILES:
+        raise BenchmarkError(f"{OPEN_FILES} open files are needed, and the limit is {limit}")
 
 
-async def _run(names: list[str], servers: list[Server], count: int) -> None:
+async def _run(names: list[str], servers: list[Server], count: int, chart: Path) -> None:
     chosen = {name: cases for name in names if (cases := GOALS[name].cases(servers))}
     if not chosen:
         raise BenchmarkError(f"{', '.join(names)} runs only on the server named ours")
@@ -73,6 +79,9 @@ async def _run(names: list[str], servers: list[Server], count: int) -> None:
         for table in tables(results, servers):
             console.print("", table)
     print(f"Costs and ratios are medians over the rounds ({count}). Every answer was checked.")
+    if len(servers) == len(SERVERS) and RACES.keys() <= results.keys():
+        draw(results, chart)
+        print(f"The chart is in {chart}")
 
 
 def main() -> None:
@@ -80,7 +89,14 @@ def main() -> None:
     # Being told to stop cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
-        uvloop.run(_run(options.workloads, [SERVERS[n] for n in options.servers], options.rounds))
+        uvloop.run(
+            _run(
+                options.workloads,
+                [SERVERS[n] for n in options.servers],
+                options.rounds,
+                options.chart,
+            )
+        )
     except BenchmarkError as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

@@ -172,3 +172,5 @@ GOALS: dict[str, Race | Comparison | Bound] = {
         at_most=1.3,
     ),
 }
+
+RACES = {name: goal for name, goal in GOALS.items() if isinstance(goal, Race)}

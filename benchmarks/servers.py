@@ -10,7 +10,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -23,6 +22,7 @@ import pytest
 
 from a2a_aio.auth import TokenSigner, generate_key_pair
 from a2a_aio.bench import Target
+from a2a_aio.bench.usage import cpu_seconds
 from tests.databases import Database, Postgres, Redis
 
 from .probes.hosting import BACKLOG, RPC_PATH
@@ -130,11 +130,7 @@ class Running:
     target: Target
 
     def cpu_seconds(self) -> float:
-        """User and system time, over all threads."""
-        if sys.platform == "linux":
-            # What clock_getcpuclockid(3) returns. It counts nanoseconds, where /proc counts 10 ms.
-            return time.clock_gettime(~self.pid << 3 | 2)
-        return sum(psutil.Process(self.pid).cpu_times()[:2])
+        return cpu_seconds(self.pid)
 
     def resident_bytes(self) -> int:
         return psutil.Process(self.pid).memory_info().rss

@@ -7,7 +7,7 @@ import errno
 from collections.abc import Callable
 from time import perf_counter
 
-from ..client.turn import _is_beat
+from ..client.turn import is_beat
 from ..protocol.errors import A2AError, TransportError
 from ..protocol.lifecycle import CLOSING, PAUSED, UNSUCCESSFUL
 from ..protocol.model import Message, TaskArtifactUpdateEvent, TaskStatus
@@ -195,7 +195,7 @@ class Attempt:
                 else:
                     self._status = event.status
                     self._closed_at = now if event.status.state in CLOSING else None
-                    if not is_first and _is_beat(event):
+                    if not is_first and is_beat(event):
                         self._beat(gap)
         finally:
             if chunks:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from ..client import jsonrpc, rest
 from ..client.discovery import Endpoint, NoCardError, Pins, endpoints_at, endpoints_of, find_card
 from ..client.http import Http
-from ..client.remote import _WRONG_VERSION
+from ..client.remote import WRONG_VERSION
 from ..client.responses import read_result
 from ..protocol.card import JSONRPC, AgentCard
 from ..protocol.errors import A2AError, TransportError
@@ -30,7 +30,7 @@ async def locate(
         address, refusal = await _probe(http, endpoint, headers)
         if no_card and isinstance(refusal, TransportError) and refusal.status in (404, 405):
             raise no_card
-        if not isinstance(refusal, _WRONG_VERSION):
+        if not isinstance(refusal, WRONG_VERSION):
             return address, card
         addresses.append(address)
     return addresses[0], card

@@ -52,7 +52,7 @@ if TYPE_CHECKING:
 
 _KEY = IDEMPOTENCY_HEADER.lower()
 # How servers refuse a version that they do not speak. Each means that nothing ran.
-_WRONG_VERSION = (MethodNotFoundError, VersionNotSupportedError, InvalidRequestError)
+WRONG_VERSION = (MethodNotFoundError, VersionNotSupportedError, InvalidRequestError)
 
 
 class Remote:
@@ -203,7 +203,7 @@ class Remote:
         endpoints = self._endpoints or await self._discover(headers)
         try:
             return await self._call_at(endpoints[0], operation, params, headers, added)
-        except _WRONG_VERSION as error:
+        except WRONG_VERSION as error:
             if len(endpoints) == 1:
                 raise
             refusal = error
@@ -215,7 +215,7 @@ class Remote:
             raise
         try:
             result = await self._call_at(endpoints[1], operation, params, headers, added)
-        except _WRONG_VERSION:
+        except WRONG_VERSION:
             raise refusal from None
         self._endpoints = endpoints[::-1]
         return result

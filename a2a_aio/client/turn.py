@@ -79,7 +79,7 @@ class _Transcript:
         return "".join(pieces)
 
 
-def _is_beat(event: Task | TaskStatusUpdateEvent) -> bool:
+def is_beat(event: Task | TaskStatusUpdateEvent) -> bool:
     if event.status.state in CLOSING:
         return False
     is_marked = type(event) is not Task and (event.metadata or {}).get(HEARTBEAT) is True
@@ -118,7 +118,7 @@ class Turn:
             return self._snapshot(event, healing=False)
         if isinstance(event, Message):
             return self._message(event)
-        if isinstance(event, TaskStatusUpdateEvent) and _is_beat(event):
+        if isinstance(event, TaskStatusUpdateEvent) and is_beat(event):
             return None
         fold = self._begin(event.task_id, event.context_id)
         if isinstance(event, TaskArtifactUpdateEvent):
@@ -191,7 +191,7 @@ class Turn:
     def _status(self, event: Task | TaskStatusUpdateEvent, text: str) -> StreamEvent:
         status = event.status
         if status.state not in CLOSING:
-            return StreamEvent(event, status.state, text, "" if _is_beat(event) else status.text)
+            return StreamEvent(event, status.state, text, "" if is_beat(event) else status.text)
         self.is_over = True
         text += self._transcript.release(everything=True)
         if self._transcript.current is None and status.state not in UNSUCCESSFUL:
@@ -217,7 +217,7 @@ class Turn:
             # A crash may lose the last chunks. The failure is what the caller needs to hear.
             marked = replace(marked, artifacts=[])
         event = self._merge(marked, task)
-        if before and not self.is_over and (task.status == before or _is_beat(task)):
+        if before and not self.is_over and (task.status == before or is_beat(task)):
             return replace(event, progress="") if event.text else None
         return event
 

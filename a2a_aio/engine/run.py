@@ -325,7 +325,8 @@ class Run(Journal):
         self._stop_handler()
         if self._deadline:
             self._deadline.cancel()
-        if isinstance(end, StoreError):
+        # A write whose answer was lost conflicts with itself when it is repeated.
+        if isinstance(end, StoreError) or (isinstance(end, A2AError) and self.is_stored):
             self.runs.last_loss = monotonic()
 
 

@@ -3,10 +3,13 @@ import sys
 import psutil
 import pytest
 
-from benchmarks.goals import GOALS, Case
+from benchmarks.big_store import Fill, GetAny, ListPages
+from benchmarks.callers import Calls, official_client, our_client, our_teams
+from benchmarks.chart import draw
+from benchmarks.goals import GOALS, RACES, Case
 from benchmarks.report import race_verdict, ratio, tables
 from benchmarks.rounds import Rounds
-from benchmarks.servers import FLOOR, SERVERS, BenchmarkError, Server, start
+from benchmarks.servers import FLOOR, SERVERS, BenchmarkError, Server, ours_with_a_token, start
 from benchmarks.workloads import Fanout, Get, Idle, Send, Streams
 
 PROBES = [SERVERS[name] for name in ("ours", "floor", "python-sdk")]
@@ -51,3 +54,25 @@ def test_the_tables_put_each_ratio_the_right_way_up():
     ]
     assert race[-5:] == ["2.00×", "10.00×", "2.50×", "≥ 2×", "met"]
     assert comparison[-3:] == ["1.50×", "≤ 1.3×", "MISSED"]
+
+
+def test_the_chart_shows_each_servers_median(tmp_path):
+    servers, costs = list(SERVERS.values()), [[1, 7.5, 9], [5], [321], [45]]
+    results = {
+        name: dict(zip(race.cases(servers), costs, strict=True)) for name, race in RACES.items()
+    }
+    draw(results, tmp_path / "chart.svg")
+    svg = (tmp_path / "chart.svg").read_text()
+    assert [svg.count(f">{label}<") for label in ("7.5", "321", "45")] == [6] * 3
+
+
+async def test_the_further_workloads_run_and_check_their_answers():
+    with start(ours_with_a_token()) as server:
+        await Fill(1_000).measure(server)
+        for workload in (GetAny(1_000, calls=40), ListPages(1_000, pages=20)):
+            assert await workload.measure(server) > 0
+    with start(SERVERS["ours"]) as server:
+        assert await Send(40, keyed=True).measure(server) > 0
+        for connect in (our_client, our_teams, official_client):
+            for chunks in (0, 3):
+                assert await Calls(connect, 4, chunks=chunks).measure(server) > 0
