@@ -132,7 +132,8 @@ async def storm(kind, folder, plan):
                 deadline = monotonic() + 1.5 * plan.lease + 5
             while True:
                 tasks = await _stored_tasks(client)
-                found = list(violations(callers, noted(folder), heard, tasks))
+                runs = noted(folder)
+                found = list(violations(callers, runs, heard, tasks))
                 if not found or monotonic() > deadline:
                     break
                 await asyncio.sleep(0.5)
@@ -142,7 +143,7 @@ async def storm(kind, folder, plan):
                     found.append(f"{node.log} has a traceback")
     counts += callers.done
     counts["messages"] = len(callers.sent)
-    counts["handler runs"] = len(noted(folder))
+    counts["handler runs"] = len(runs)
     counts["calls that raised"] = len(callers.errors)
     counts["streams that raised"] = sum(bad for sent in callers.sent for _, bad in sent.streams)
     counts["tasks heard of by webhook"] = len(heard)
