@@ -5,9 +5,18 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable
+from itertools import groupby
+from typing import Any
 
 from ..protocol.errors import A2AError, StoreError
-from ..protocol.model import Event, Task, TaskStatusUpdateEvent
+from ..protocol.model import (
+    Artifact,
+    Event,
+    Part,
+    Task,
+    TaskArtifactUpdateEvent,
+    TaskStatusUpdateEvent,
+)
 from ..stores.base import Outcome, Store
 from ..stores.records import STATE_CODES, UNLISTED, Append, Claim, Record, Save
 from . import stored
@@ -54,6 +63,7 @@ class Journal:
         "_failing_since",
         "_position",
         "_store",
+        "_text_id",
         "_unsaved",
         "_version",
         "_waiting",
@@ -83,8 +93,10 @@ class Journal:
         self._write_behind = write_behind
         self._version = version
         self._position = 0
+        # Of the artifact that holds this turn's text, once it has some.
+        self._text_id = ""
         # The events that no write holds yet. None until the first write, which holds them all.
-        self._unsaved: list[Event] | None = None
+        self._unsaved: list[Event | str] | None = None
         self._closing: tuple[Task, int] | None = None
         self._write: Save | Append | Claim | None = None
         self._failing_since = 0.0
@@ -100,8 +112,8 @@ class Journal:
     def is_direct_reply(self) -> bool:
         return self._closing is not None and self._closing[1] == UNLISTED
 
-    def note(self, event: Event) -> None:
-        """Has an event written soon."""
+    def note(self, event: Event | str) -> None:
+        """Has an event written soon. More of the turn's text comes bare, which is cheap to hold."""
         unsaved = self._unsaved
         if unsaved is not None:
             if not unsaved:
@@ -168,8 +180,26 @@ class Journal:
             self.feed.fold.id,
             self._version,
             self._position,
-            stored.log_entry(events),
+            stored.log_entry(self._as_events(events)),
             self.updated if has_status else None,
+        )
+
+    def _as_events(self, noted: list[Event | str]) -> list[Event]:
+        events: list[Any] = []
+        for kind, group in groupby(noted, type):
+            events += [self._text_event("".join(map(str, group)), True)] if kind is str else group
+        return events
+
+    def _text_event(
+        self, text: str, append: bool, is_last: bool = False
+    ) -> TaskArtifactUpdateEvent:
+        fold = self.feed.fold
+        return TaskArtifactUpdateEvent(
+            task_id=fold.id,
+            context_id=fold.context_id,
+            artifact=Artifact(artifact_id=self._text_id, parts=[Part(text)]),
+            append=append,
+            last_chunk=is_last,
         )
 
     def _record(self, task: Task, state: int, node: str | None) -> Record:

@@ -16,12 +16,11 @@ from ..protocol.errors import A2AError, InvalidParamsError, StoreError, UsageErr
 from ..protocol.hints import DEPTH, TIMED_OUT, TIMEOUT, delegation_depth
 from ..protocol.lifecycle import TaskState
 from ..protocol.model import (
-    Artifact,
+    Event,
     Message,
     Metadata,
     Part,
     Task,
-    TaskArtifactUpdateEvent,
     TaskStatusUpdateEvent,
 )
 from ..protocol.observer import Activity, inherited_observers, observed
@@ -84,7 +83,6 @@ class Run(Journal):
         "_inbox",
         "_mail_arrived",
         "_output_bytes",
-        "_text_id",
         "began",
         "is_started",
         "runs",
@@ -103,7 +101,6 @@ class Run(Journal):
         self.is_started = False
         self._coroutine: asyncio.Task[None] | None = None
         self._deadline: asyncio.TimerHandle | None = None
-        self._text_id = ""
         self._output_bytes = len(encode(task.artifacts)) if task.artifacts else 0
         self._history_bytes = 0
         self._inbox: deque[Message] | None = None
@@ -203,13 +200,10 @@ class Run(Journal):
             is_more = bool(self._text_id)
             if not is_more:
                 self._text_id = f"turn-{len(self.turns) + 1}"
-            event = TaskArtifactUpdateEvent(
-                task_id=fold.id,
-                context_id=fold.context_id,
-                artifact=Artifact(artifact_id=self._text_id, parts=[Part(str.__str__(item))]),
-                append=is_more,
-                last_chunk=is_last,
-            )
+            # An enum member or other subclass would not be encoded as its text.
+            text = str.__str__(item)
+            event = self._text_event(text, is_more, is_last)
+            noted: Event | str = text if is_more else event
         elif type(item) is Part and isinstance(item.text, str) and item == Part(item.text):
             self._emit(item.text, is_last)
             return
@@ -220,13 +214,14 @@ class Run(Journal):
             if event.append and not fold.has_artifact(event.artifact.artifact_id):
                 # Other clients drop or refuse a chunk for an artifact that was never opened.
                 event = replace(event, append=False)
+            noted = event
         if self._output_bytes > limits.max_output_bytes:
             raise TaskFailed(
                 f"The output passed the limit of {limits.max_output_bytes} bytes "
                 "(max_output_bytes)."
             )
         self.feed.publish(event)
-        self.note(event)
+        self.note(noted)
 
     def _own(self, message: Message, task_id: str | None) -> Message:
         message = output.agent_message(message, task_id, self.feed.fold.context_id)
