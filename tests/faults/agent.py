@@ -6,7 +6,7 @@ import os
 from aiohttp import web
 
 from a2a_aio import InputRequired, Limits, Message, Public, PushNotifications, create_app
-from a2a_aio.engine import upkeep
+from a2a_aio.engine import intake, upkeep
 
 RUNS = "runs.log"
 CHUNK_SECONDS = 0.05
@@ -61,7 +61,8 @@ async def process_id(request):
 
 
 if lease := os.environ.get("LEASE_SECONDS"):
-    upkeep.LEASE_SECONDS, upkeep._ROUND_SECONDS = float(lease), float(lease) / 5
+    upkeep.LEASE_SECONDS = intake.LEASE_SECONDS = float(lease)
+    upkeep._ROUND_SECONDS = float(lease) / 5
 
 grace = os.environ.get("GRACE_SECONDS")
 app = create_app(
