@@ -5,10 +5,12 @@ from __future__ import annotations
 import argparse
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..auth import ClientCredentials, JWTValidator
 from ..protocol.errors import UsageError
+
+if TYPE_CHECKING:
+    from ..auth import JWTValidator
 
 # Secrets have no flag, since anyone on the machine can read a command line.
 SECRET = "A2A_JWT_SECRET"
@@ -65,6 +67,9 @@ def validator(args: argparse.Namespace) -> JWTValidator | None:
     audience = setting(args, "audience")
     if audience is None:
         raise UsageError("checking tokens needs --audience, the name that they are made out to")
+    # Here, so that only a command that checks tokens loads cryptography.
+    from ..auth import JWTValidator
+
     return JWTValidator(
         audience=audience,
         issuer=setting(args, "issuer"),
@@ -89,5 +94,7 @@ def client_options(args: argparse.Namespace) -> dict[str, Any]:
         return {"auth_token": token}
     if not (secret := os.environ.get(CLIENT_SECRET)):
         raise UsageError(f"a client id needs its secret in ${CLIENT_SECRET}")
+    from ..auth import ClientCredentials
+
     credentials = ClientCredentials(client_id, secret, token_url=setting(args, "token_url"))
     return {"credentials": credentials}

@@ -3,62 +3,46 @@
 from __future__ import annotations
 
 import argparse
-import shlex
-import sys
+import asyncio
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any
 
-from ..client import A2AClient, Stream
-from ..protocol.model import DEGRADATION_REASON, Message, Task
-from ..protocol.wire import encode
-from . import auth_flags
-from .terminal import Answer, note, read_stdin
+from ..protocol.errors import UsageError
+from ..protocol.model import Part
+from . import calling, files
+from .display import say_how_to_answer, show_stream
+from .terminal import note, read_stdin
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("url", metavar="URL", help="the agent's base, card or JSON-RPC URL")
-    parser.add_argument("text", metavar="TEXT", help="the message, or - to read it from stdin")
-    parser.add_argument("--task", metavar="ID", help="answer this task's question")
-    parser.add_argument("--context", metavar="ID", help="carry on this conversation")
-    parser.add_argument("--timeout", metavar="SECONDS", type=float, help="default: no deadline")
-    auth_flags.add_flags(parser, auth_flags.CALLING)
+    calling.add_arguments(parser)
+    add = parser.add_argument
+    add("text", nargs="?", metavar="TEXT", help="the message, or - to read it from stdin")
+    add("--file", type=Path, action="append", default=[], help="attach this file; repeatable")
+    add("--data", metavar="JSON", action="append", default=[], help="attach JSON, or @FILE")
+    files.add_out_flag(parser)
+    add("--task", metavar="ID", help="answer this task's question")
+    add("--context", metavar="ID", help="carry on this conversation")
 
 
-async def run(args: argparse.Namespace) -> None:
-    text = read_stdin() if args.text == "-" else args.text
-    answer = Answer()
-    async with (
-        A2AClient(args.url, timeout=args.timeout, **auth_flags.client_options(args)) as client,
-        client.stream(text, task_id=args.task, context_id=args.context) as stream,
-    ):
+def run(args: argparse.Namespace) -> Coroutine[Any, Any, None]:
+    # Before the loop runs, where Ctrl-C still breaks off a read.
+    parts = [*map(files.data_part, args.data), *files.file_parts(args.file)]
+    if args.text is not None:
+        parts.insert(0, Part(text=read_stdin() if args.text == "-" else args.text))
+    if not parts:
+        raise UsageError("give something to send: TEXT, --file or --data")
+    return _send(parts, args)
+
+
+async def _send(parts: list[Part], args: argparse.Namespace) -> None:
+    async with calling.client(args) as client:
+        stream = client.stream(parts, task_id=args.task, context_id=args.context)
         try:
-            await _print_events(stream, answer)
-        finally:
-            answer.end_line()
-    if result := stream.task or stream.message:
-        _print_other_parts(result, answer)
-        if reason := (result.metadata or {}).get(DEGRADATION_REASON):
-            note(f"The agent says that this answer is degraded: {reason}")
-    if (task := stream.task) and task.state.is_paused:
-        if task.output_text and task.question:
-            note(task.question)
-        ids = ["--task", task.id, *(["--context", task.context_id] if task.context_id else [])]
-        note(f"The task is {task.state.label}. To answer, send again with {shlex.join(ids)}")
-
-
-async def _print_events(stream: Stream, answer: Answer) -> None:
-    async for event in stream:
-        answer.write(event.text)
-        if event.progress:
-            if sys.stdout.isatty():
-                answer.end_line()
-            note(event.progress)
-
-
-def _print_other_parts(result: Task | Message, answer: Answer) -> None:
-    """Data as lines of JSON. Files are only named."""
-    holders = [result] if isinstance(result, Message) else [*result.output, result.status.message]
-    for part in (part for holder in holders if holder for part in holder.parts):
-        if part.data is not None:
-            answer.write_json(encode(part.data).decode())
-        elif part.is_file:
-            where = part.url or f"{len(part.raw or b'')} bytes, not saved"
-            note(f"File {part.filename or part.media_type or 'without a name'}: {where}")
+            await show_stream(stream, args.out and files.Folder(args.out))
+        except asyncio.CancelledError:
+            if task := stream.task:
+                note(f"Task {task.id} goes on; `a2a-aio tasks` can watch or cancel it.")
+            raise
+    say_how_to_answer(stream.task)

@@ -66,6 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--workers", type=_count, default=1, metavar="N", help="processes to run; default: 1"
     )
+    parser.add_argument("--reload", action="store_true", help="restart when a Python file changes")
     parser.add_argument("--store", metavar="URL", help="default: $A2A_STORE, or ./a2a-tasks.db")
     parser.add_argument(
         "--retention",
@@ -80,15 +81,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Coroutine[Any, Any, None]:
-    if args.workers == 1:
+    if args.workers == 1 and not args.reload:
         return _serve_alone(_prepare(args), args.host, args.port)
     if os.name != "posix":
-        raise UsageError("--workers needs Linux or macOS; here, run one server for each port")
+        raise UsageError("--workers and --reload need Linux or macOS")
     if (worker := Worker.current()) is None:
-        return _serve_by_workers(args.workers, args.host, args.port)
+        serve = _serve_reloading if args.reload else _serve_by_workers
+        return serve(args.workers, args.host, args.port)
     with worker.starting():
         app = _prepare(args)
-        if any(isinstance(agent._service._store, MemoryStore) for agent in _agents(app)):
+        stores = [agent._service._store for agent in _agents(app)]
+        if args.workers > 1 and any(isinstance(store, MemoryStore) for store in stores):
             raise UsageError(
                 "with memory://, each worker would know only its own tasks; use a sqlite://, "
                 "redis:// or postgresql:// store, or leave out --workers"
@@ -196,6 +199,19 @@ async def _serve_alone(app: web.Application, host: str, port: int) -> None:
 async def _serve_by_workers(count: int, host: str, port: int) -> None:
     stopping, listeners = _stop_signal(), await _bind(host, port)
     await supervise(count, listeners, stopping, partial(_announce, listeners))
+
+
+async def _serve_reloading(count: int, host: str, port: int) -> None:
+    from .reload import keep_fresh
+
+    async def serve(outdated: asyncio.Event) -> None:
+        nonlocal port
+        listeners = await _bind(host, port)
+        # A free port, once picked, is kept.
+        port = listeners[0].getsockname()[1]
+        await supervise(count, listeners, outdated, partial(_announce, listeners))
+
+    await keep_fresh(serve, _stop_signal())
 
 
 async def _serve_as_worker(app: web.Application, worker: Worker) -> None:

@@ -1,27 +1,60 @@
-"""Writes text from elsewhere so that it cannot move the cursor or command a terminal."""
+"""Standard input and output. Text from elsewhere cannot move the cursor or command a terminal."""
 
 from __future__ import annotations
 
+import io
+import json
+import re
 import sys
-from typing import TextIO
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TextIO
 
-from ..protocol.errors import UsageError
+import msgspec
 
-_CONTROLS = (*range(0x20), *range(0x7F, 0xA0))
-_ESCAPES = {code: f"\\x{code:02x}" for code in _CONTROLS if chr(code) not in "\t\n"}
-_ESCAPES[ord("\r")] = ""
-_JSON_ESCAPES = {code: f"\\u{code:04x}" for code in _CONTROLS}
+from ..protocol.errors import A2AError, UsageError
+
+# Controls but for tab and newline; line and paragraph separators; bidi overrides and isolates.
+_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def _escaped(match: re.Match[str]) -> str:
+    code = ord(match[0])
+    return f"\\x{code:02x}" if code < 0x100 else f"\\u{code:04x}"
 
 
 def _write(text: str, file: TextIO) -> None:
-    safe = text.translate(_ESCAPES).encode(file.encoding, "backslashreplace")
+    safe = _UNSAFE.sub(_escaped, text.replace("\r", "")).encode(file.encoding, "backslashreplace")
     file.write(safe.decode(file.encoding))
     file.flush()
 
 
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
 def note(text: str) -> None:
     """One line on stderr."""
-    _write(" ".join(text.split()) + "\n", sys.stderr)
+    _write(one_line(text) + "\n", sys.stderr)
+
+
+def say(text: str) -> None:
+    """A line on stdout."""
+    _write(text + "\n", sys.stdout)
+
+
+def say_json(value: Any, indent: int = -1) -> None:
+    """Escaped as JSON escapes, so that it reads back the same. One line, without `indent`."""
+    text = msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
+    # Another encoding may lack a character, and `\xe9` is not JSON.
+    unsafe = _UNSAFE if sys.stdout.encoding.lower() == "utf-8" else re.compile(r"[^\n -~]")
+    say(unsafe.sub(lambda match: json.dumps(match[0])[1:-1], text))
+
+
+def describe(error: Exception) -> str:
+    """An error as a sentence. Ours and the system's speak for themselves."""
+    kind = "" if isinstance(error, A2AError | OSError) else f"{type(error).__name__}: "
+    return one_line(f"{kind}{error}")
 
 
 class Answer:
@@ -35,17 +68,23 @@ class Answer:
             _write(text, sys.stdout)
             self._is_mid_line = not text.endswith("\n")
 
-    def write_json(self, compact: str) -> None:
-        """As a line that is still JSON, which has no `\\x` escapes."""
-        self.write(compact.translate(_JSON_ESCAPES) + "\n")
-
     def end_line(self) -> None:
         if self._is_mid_line:
             self.write("\n")
 
 
-def read_stdin() -> str:
+@contextmanager
+def text_stdin() -> Iterator[TextIO]:
+    """Stdin as UTF-8, with no BOM and with any kind of line end read as a newline."""
+    if not isinstance(sys.stdin, io.TextIOWrapper):
+        raise UsageError("stdin is closed")
+    sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
     try:
-        return sys.stdin.buffer.read().decode("utf-8-sig")
+        yield sys.stdin
     except UnicodeDecodeError as error:
         raise UsageError(f"stdin is not UTF-8 text: {error}") from error
+
+
+def read_stdin() -> str:
+    with text_stdin() as stdin:
+        return stdin.read()

@@ -18,8 +18,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 
-from ..protocol.errors import A2AError, UsageError
-from .terminal import note
+from ..protocol.errors import UsageError
+from .terminal import describe, note
 
 # The descriptors that a worker inherits: its line, then the listening sockets.
 _DESCRIPTORS = "A2A_WORKER_DESCRIPTORS"
@@ -28,6 +28,10 @@ _READY = b"\n"
 _SHORTEST_LIFE_SECONDS = 1.0
 # How long a worker whose parent has died may take to stop.
 _ORPHAN_SECONDS = 30.0
+
+
+class StartError(UsageError):
+    """A worker ended before it was ready."""
 
 
 class Worker:
@@ -58,8 +62,7 @@ class Worker:
         try:
             yield
         except Exception as error:
-            kind = "" if isinstance(error, A2AError) else f"{type(error).__name__}: "
-            reason = " ".join(f"{kind}{error}".split())[:4000]
+            reason = describe(error)[:4000]
             self._line.sendall(f"{reason}\n".encode(errors="backslashreplace"))
             raise SystemExit(1) from error
 
@@ -133,12 +136,12 @@ async def _run_worker(
     try:
         if (report := await reader.readline()) != _READY:
             reason = report.decode() or f"it {_ending(await process.wait())}"
-            raise UsageError(f"a worker cannot start: {reason}")
+            raise StartError(f"a worker cannot start: {reason}")
         on_ready()
         ending = _ending(await process.wait())
         if not stopping.is_set():
             note(f"Worker {process.pid} {ending}; starting another")
-    except UsageError:
+    except StartError:
         # It has nothing to finish, and may be kept alive by a thread of its own.
         with suppress(ProcessLookupError):
             process.kill()

@@ -4,70 +4,13 @@ import re
 import shlex
 import shutil
 import socket
+import subprocess
 import sys
-from asyncio.subprocess import PIPE
 from pathlib import Path
 
 import pytest
 
 from a2a_aio import A2AClient, InputRequired, TaskFailed
-
-# The installed script, since `python -m` would put the working directory on the path for us.
-COMMAND = Path(sys.executable).with_name("a2a-aio")
-
-MINE = """
-from a2a_aio import A2AServer, create_app
-
-async def handler(ctx):
-    return ctx.text.upper()
-
-def plain(ctx):
-    return "no"
-
-server = A2AServer(handler, name="Mine", store="memory://")
-app = create_app(handler, name="Mine", store="memory://")
-"""
-
-
-@pytest.fixture
-async def start(tmp_path):
-    (tmp_path / "mine.py").write_text(MINE)
-    (tmp_path / "broken.py").write_text("\n1 / 0\n")
-    processes = []
-
-    async def start(*args):
-        process = await asyncio.create_subprocess_exec(
-            COMMAND, *args, cwd=tmp_path, stdin=PIPE, stdout=PIPE, stderr=PIPE
-        )
-        processes.append(process)
-        return process
-
-    yield start
-    for process in processes:
-        if process.returncode is None:
-            process.kill()
-        await process.communicate()
-
-
-@pytest.fixture
-def run(start):
-    async def run(*args, stdin=b""):
-        process = await start(*args)
-        out, err = await process.communicate(stdin)
-        return process.returncode, out.decode(), err.decode()
-
-    return run
-
-
-@pytest.fixture
-def listen(start):
-    async def listen(*args):
-        process = await start("serve", "--port", "0", *args)
-        line = (await process.stderr.readline()).decode()
-        assert line.startswith("Listening on http://127.0.0.1:"), line
-        return process, line.split()[-1]
-
-    return listen
 
 
 async def test_the_demo_answers_keeps_its_tasks_and_stops_cleanly(listen, run, tmp_path):
@@ -108,6 +51,14 @@ async def test_the_flags_reach_the_agent(listen, tmp_path):
         (["serve", "--port", "{port}"], "cannot listen"),
         (["send", "http://127.0.0.1:{port}", "hi", "--timeout", "nan"], "number of seconds"),
         (["send", "nowhere", "hi"], "http://"),
+        (["send", "http://127.0.0.1:{port}"], "something to send"),
+        (["send", "http://127.0.0.1:{port}", "--file", "absent.txt"], "cannot read absent.txt"),
+        (["send", "http://127.0.0.1:{port}", "--data", "[1,"], "--data is not"),
+        (["send", "http://127.0.0.1:{port}", "hi", "--out", "mine.py"], "cannot make the folder"),
+        (["chat", "nowhere"], "http://"),
+        (["card", "http://127.0.0.1:{port}", "--timeout", "0.1"], "within 0.1 s"),
+        (["tasks", "http://127.0.0.1:{port}", "get"], "name the task"),
+        (["tasks", "http://127.0.0.1:{port}", "watch", "t", "--json"], "does not go with"),
         (["send", "http://127.0.0.1:{port}", "hi", "--timeout", "0.1"], "within 0.1 s"),
     ],
 )
@@ -131,7 +82,7 @@ async def test_a_question_is_answered_with_the_flags_that_it_prints(serve, run):
     assert await run("send", url, "-", *flags, stdin=b"four") == (0, '{"guests":"four"}\n', "")
 
 
-async def test_the_answer_is_printed_as_it_streams(serve, start):
+async def test_the_answer_is_printed_as_it_streams(serve, launch):
     seen = asyncio.Event()
 
     async def slow(ctx):
@@ -139,7 +90,7 @@ async def test_the_answer_is_printed_as_it_streams(serve, start):
         await seen.wait()
         yield " second"
 
-    process = await start("send", await serve(slow), "go")
+    process = await launch("send", await serve(slow), "go")
     assert await process.stdout.readexactly(5) == b"first"
     seen.set()
     assert await process.communicate() == (b" second\n", b"")
@@ -210,3 +161,40 @@ async def test_the_closed_deployment_example(listen, run, monkeypatch, unused_tc
     answer = "The chef made soup for waiter, who brings it to me.\n"
     assert await run("send", f"{url}/waiter", "soup") == (0, answer, "")
     assert "another audience" in (await run("send", f"{url}/chef", "soup"))[2]
+
+
+@pytest.mark.parametrize("args", [[], ["cook"], ["send"], ["tasks", "url", "\x1b[2J"]])
+async def test_wrong_arguments_are_one_sentence(run, args):
+    code, out, err = await run(*args)
+    assert (code, out, err[:-1].isprintable()) == (2, "", True), err
+
+
+async def test_an_error_of_the_served_application_is_one_sentence(run, tmp_path):
+    (tmp_path / "sour.py").write_text(
+        "from mine import app\nasync def fail(app): raise KeyError('milk')\n"
+        "app.on_startup.append(fail)"
+    )
+    assert await run("serve", "sour:app", "--port", "0") == (1, "", "a2a-aio: KeyError: 'milk'\n")
+
+
+@pytest.mark.parametrize(
+    ("args", "unneeded"),
+    [
+        ("--help", {"aiohttp", "asyncio"}),
+        ("--version", {"aiohttp", "asyncio"}),
+        ("send --help", {"jwt", "a2a_aio.server", "a2a_aio.engine"}),
+        ("serve --help", {"jwt", "watchfiles", "a2a_aio.client"}),
+    ],
+)
+def test_a_command_imports_only_what_it_needs(args, unneeded):
+    command = [sys.executable, "-X", "importtime", "-m", "a2a_aio", *args.split()]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    imported = {line.rpartition("|")[2].strip() for line in lines}
+    assert "a2a_aio.cli.terminal" in imported
+    assert not imported & unneeded
+
+
+def test_a_closed_stdin_is_one_sentence():
+    command = ["sh", "-c", '"$0" -m a2a_aio chat http://127.0.0.1:0 <&-', sys.executable]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (result.returncode, result.stderr) == (1, "a2a-aio: stdin is closed\n")

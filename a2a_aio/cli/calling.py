@@ -1,0 +1,55 @@
+"""The flags of every command that calls an agent, and the client that they describe."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from ..client import A2AClient
+from . import auth_flags
+
+
+def _header(text: str) -> tuple[str, str]:
+    name, colon, value = text.partition(":")
+    if not (colon and name.isascii() and name.replace("-", "").replace("_", "").isalnum()):
+        raise argparse.ArgumentTypeError("a header is written 'Name: value'")
+    return name, value.strip()
+
+
+def add_agent_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("agent").add_argument
+    add("--a2a-version", metavar="VERSION", help="1.0 or 0.3; default: from the card")
+    add("--binding", help="JSONRPC or HTTP+JSON; default: from the card")
+    add("--tenant", help="default: from the card")
+    add("--header", type=_header, action="append", default=[], metavar="'NAME: VALUE'")
+    add(
+        "--trusted-origin",
+        action="append",
+        default=[],
+        metavar="URL",
+        help="another origin that may get the token and the headers",
+    )
+    auth_flags.add_flags(parser, auth_flags.CALLING)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("url", metavar="URL", help="the agent's base, card or endpoint URL")
+    parser.add_argument("--timeout", metavar="SECONDS", type=float, help="of a call; default: none")
+    add_agent_flags(parser)
+
+
+def login(args: argparse.Namespace) -> dict[str, Any]:
+    """What the caller shows, and to whom."""
+    options = {"auth_token": None, "credentials": None} | auth_flags.client_options(args)
+    return options | {"headers": dict(args.header), "trusted_origins": args.trusted_origin}
+
+
+def client(args: argparse.Namespace) -> A2AClient:
+    return A2AClient(
+        args.url,
+        version=args.a2a_version,
+        binding=args.binding,
+        tenant=args.tenant,
+        timeout=args.timeout,
+        **login(args),
+    )

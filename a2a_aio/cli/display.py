@@ -1,0 +1,71 @@
+"""Shows a turn: its answer on stdout, and all that is said about it on stderr."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+
+from ..client import Stream
+from ..protocol.errors import RemoteTaskError
+from ..protocol.model import DEGRADATION_REASON, Message, Part, Task
+from .files import Folder
+from .terminal import Answer, note, say_json
+
+
+async def show_stream(stream: Stream, folder: Folder | None) -> None:
+    try:
+        await _show_events(stream)
+    except RemoteTaskError as error:
+        show_other_parts(error.task, folder)
+        raise
+    if result := stream.task or stream.message:
+        show_other_parts(result, folder)
+    if (task := stream.task) and task.output_text and task.question:
+        note(task.question)
+
+
+async def _show_events(stream: Stream) -> None:
+    answer = Answer()
+    try:
+        async with stream:
+            async for event in stream:
+                answer.write(event.text)
+                if event.progress:
+                    if sys.stdout.isatty():
+                        answer.end_line()
+                    note(event.progress)
+    finally:
+        answer.end_line()
+
+
+def parts_of(result: Task | Message) -> list[Part]:
+    holders = [result] if isinstance(result, Message) else [*result.output, result.status.message]
+    return [part for holder in holders if holder for part in holder.parts]
+
+
+def show_other_parts(result: Task | Message, folder: Folder | None) -> None:
+    """What is not text: data as lines of JSON, files, and a degraded answer's reason."""
+    for part in parts_of(result):
+        if part.data is not None:
+            say_json(part.data)
+        elif part.is_file:
+            show_file(part, folder)
+    if reason := (result.metadata or {}).get(DEGRADATION_REASON):
+        note(f"The agent says that this answer is degraded: {reason}")
+
+
+def show_file(part: Part, folder: Folder | None) -> None:
+    name = part.filename or part.media_type or "without a name"
+    if part.raw is None:
+        # Fetching it would let an agent make this machine call any address.
+        note(f"File {name}: {part.url}")
+    elif folder:
+        note(f"Saved {folder.save(part)} ({len(part.raw):,} bytes)")
+    else:
+        note(f"File {name}: {len(part.raw):,} bytes, not saved without --out FOLDER")
+
+
+def say_how_to_answer(task: Task | None) -> None:
+    if task and task.state.is_paused:
+        ids = ["--task", task.id, *(["--context", task.context_id] if task.context_id else [])]
+        note(f"The task is {task.state.label}. To answer, send again with {shlex.join(ids)}")
