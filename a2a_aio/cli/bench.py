@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from ..client.discovery import pins_for
-from ..client.http import Deadline, Http, shown
+from ..client.http import Deadline, shown
 from ..protocol.errors import A2AError, DeadlineError, UsageError
 from ..protocol.extras import extra
-from . import auth_flags
+from . import calling
 from .terminal import note
 
 if TYPE_CHECKING:
@@ -43,13 +43,6 @@ def sizes(text: str) -> list[float]:
     return [*map(_up_to(MAX_SIZE), text.split(","))]
 
 
-def _header(text: str) -> tuple[str, str]:
-    name, colon, value = text.partition(":")
-    if not (colon and name.isascii() and name.replace("-", "").replace("_", "").isalnum()):
-        raise argparse.ArgumentTypeError("a header is written 'Name: value'")
-    return name, value.strip()
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     size, seconds = _up_to(MAX_SIZE), _up_to(MAX_SECONDS, float)
     parser.add_argument("url", nargs="?", metavar="URL", help="the base, card or endpoint URL")
@@ -68,12 +61,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--timeout", type=seconds, default=120.0, metavar="SECONDS", help="a request's; 120")
     add("--blocking", action="store_true", help="make blocking sends in place of streams")
     add("--processes", type=_up_to(MAX_PROCESSES), default=1, metavar="N", help="default: 1")
-
-    add = parser.add_argument_group("agent").add_argument
-    add("--a2a-version", metavar="VERSION", help="1.0 or 0.3; default: from the card")
-    add("--binding", help="JSONRPC or HTTP+JSON; default: from the card")
-    add("--tenant", help="default: from the card")
-    add("--header", type=_header, action="append", default=[], metavar="'NAME: VALUE'")
     add("--pid", type=_up_to(2**31), help="measure this process's CPU and memory, and its children")
 
     add = parser.add_argument_group("report").add_argument
@@ -89,7 +76,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="put earlier --json files on the page too; with no URL, only those",
     )
-    auth_flags.add_flags(parser, auth_flags.CALLING)
+    calling.add_agent_flags(parser)
 
 
 def _check(args: argparse.Namespace) -> None:
@@ -143,17 +130,7 @@ async def _find(args: argparse.Namespace) -> tuple[Address, str]:
     from ..bench.locate import locate
 
     pins = pins_for(args.a2a_version, args.binding, args.tenant)
-    login = auth_flags.client_options(args)
-    http = Http(
-        args.url,
-        auth_token=login.get("auth_token"),
-        credentials=login.get("credentials"),
-        token_validator=None,
-        headers=None,
-        trusted_origins=(),
-        session=None,
-        extensions=(),
-    )
+    http = calling.http(args)
     try:
         address, card = await Deadline(args.timeout).bound(locate(http, pins, dict(args.header)))
     except DeadlineError as error:

@@ -6,6 +6,7 @@ import argparse
 from typing import Any
 
 from ..client import A2AClient
+from ..client.http import Http
 from . import auth_flags
 
 
@@ -42,6 +43,11 @@ def login(args: argparse.Namespace) -> dict[str, Any]:
     """What the caller shows, and to whom."""
     options = {"auth_token": None, "credentials": None} | auth_flags.client_options(args)
     return options | {"headers": dict(args.header), "trusted_origins": args.trusted_origin}
+
+
+def http(args: argparse.Namespace) -> Http:
+    """For the commands that work below the client."""
+    return Http(args.url, token_validator=None, session=None, extensions=(), **login(args))
 
 
 def client(args: argparse.Namespace) -> A2AClient:

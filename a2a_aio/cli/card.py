@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Iterator
 
 from ..client.discovery import find_card, pins_for
-from ..client.http import Deadline, Http
+from ..client.http import Deadline
 from ..protocol.card import AgentCard, SecurityRequirement, SecurityScheme
 from ..protocol.wire import VERSION_HEADER
 from . import calling
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 async def run(args: argparse.Namespace) -> None:
     pins = pins_for(args.a2a_version, args.binding, args.tenant)
     # The client gives a card that is already mended, and the flaws are in the one that was served.
-    http = Http(args.url, token_validator=None, session=None, extensions=(), **calling.login(args))
+    http = calling.http(args)
     try:
         headers = {VERSION_HEADER: pins.wire.version} if pins.wire else None
         found = await Deadline(args.timeout).bound(find_card(http, headers))

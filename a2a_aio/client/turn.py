@@ -285,8 +285,9 @@ def _contradiction(known: Task, latest: Task) -> InvalidAgentResponseError | Non
     for artifact in known.output:
         had, has = artifact.text, stored.get(artifact.artifact_id, "")
         if not has.startswith(had):
-            may_catch_up = had.startswith(has) and latest.state not in CLOSING
-            return (StaleSnapshotError if may_catch_up else InvalidAgentResponseError)(
+            if had.startswith(has) and latest.state not in CLOSING:
+                return StaleSnapshotError(f"task {known.id} is stored with less than was delivered")
+            return InvalidAgentResponseError(
                 f"task {known.id} contradicts the text that its stream delivered"
             )
     return None
