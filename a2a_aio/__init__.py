@@ -38,6 +38,7 @@ from .protocol.lazy import lazy_exports
 from .protocol.lifecycle import TaskState
 from .protocol.model import (
     Artifact,
+    Event,
     Message,
     Part,
     Role,
@@ -82,6 +83,10 @@ else:
         },
     )
 
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
+
 __all__ = [
     "A2AClient",
     "A2AError",
@@ -103,6 +108,7 @@ __all__ = [
     "Context",
     "Conversation",
     "DeadlineError",
+    "Event",
     "ExtendedAgentCardNotConfiguredError",
     "ExtensionSupportRequiredError",
     "Handler",
