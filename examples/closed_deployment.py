@@ -10,6 +10,7 @@ They share a process only to keep this short: each finds the others by URL.
 
 import os
 import secrets
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 from aiohttp import web
@@ -30,7 +31,7 @@ def tokens_for(audience: str, scope: str) -> JWTValidator:
     )
 
 
-async def chef(ctx: Context):
+async def chef(ctx: Context) -> AsyncIterator[str]:
     """Cooks for the staff."""
     yield f"The chef made {ctx.text} for {ctx.caller.subject}"
 
@@ -40,7 +41,7 @@ kitchen = A2AClient(
 )
 
 
-async def waiter(ctx: Context):
+async def waiter(ctx: Context) -> AsyncIterator[str]:
     """Takes orders."""
     async for event in kitchen.stream(ctx.text):
         yield event.text

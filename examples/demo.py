@@ -3,14 +3,15 @@
 import asyncio
 import json
 import tempfile
+from collections.abc import AsyncIterator
 
 import aiohttp
-from aiohttp import web
 
-from a2a_aio import A2AClient, Context, create_app
+from a2a_aio import A2AClient, Context
+from a2a_aio.testing import serve
 
 
-async def chef(ctx: Context):
+async def chef(ctx: Context) -> AsyncIterator[str]:
     """Writes a recipe, slowly."""
     ctx.progress("Thinking")
     await asyncio.sleep(1.2)
@@ -24,6 +25,7 @@ async def stream_a_reply(url: str) -> None:
         stream = client.stream("onion soup")
         async for event in stream:
             print(f"[{event.progress}]\n" if event.progress else event.text, end="", flush=True)
+        assert stream.task
         stored = await client.get_task(stream.task.id)
         print(f"\n\nThe store has task {stored.id} as {stored.state.label}.")
 
@@ -46,17 +48,11 @@ async def show_a_heartbeat(url: str) -> None:
 
 async def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        app = create_app(chef, store=f"sqlite:///{folder}/tasks.db", heartbeat_interval=0.5)
-        runner = web.AppRunner(app)
-        await runner.setup()
-        try:
-            await web.TCPSite(runner, "127.0.0.1", 0).start()
-            url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+        store = f"sqlite:///{folder}/tasks.db"
+        async with serve(chef, store=store, heartbeat_interval=0.5) as url:
             print(f"An agent is listening at {url}\n")
             await stream_a_reply(url)
             await show_a_heartbeat(url)
-        finally:
-            await runner.cleanup()
 
 
 if __name__ == "__main__":

@@ -3,10 +3,9 @@
 import asyncio
 from dataclasses import dataclass
 
-from aiohttp.test_utils import TestServer
-
-from a2a_aio import Context, InputRequired, create_app
+from a2a_aio import Context, InputRequired
 from a2a_aio.flow import Runtime, Step, agent, remote_agent
+from a2a_aio.testing import serve
 
 
 @dataclass
@@ -37,8 +36,7 @@ async def critic(ctx: Context) -> str:
 
 
 async def main() -> None:
-    async with TestServer(create_app(critic, store="memory://")) as server:
-        url = str(server.make_url("/"))
+    async with serve(critic) as url:
         review = remote_agent("review", url, consumes=[Draft], output_type=Answer)
         async with Runtime([write, review]) as runtime:
             run = await runtime.run(Order("Leek soup"), on_announce=print)

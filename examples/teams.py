@@ -2,10 +2,9 @@
 
 import asyncio
 
-from aiohttp.test_utils import TestServer
-
-from a2a_aio import Context, InputRequired, create_app
+from a2a_aio import Context, InputRequired
 from a2a_aio.delegation import Team, Teams
+from a2a_aio.testing import serve
 
 
 async def recall(ctx: Context) -> str:
@@ -29,8 +28,8 @@ async def kitchen(ctx: Context) -> str:
 async def main() -> None:
     loaders = {"memory": recall, "stock": take_stock}
     async with (
-        TestServer(create_app(kitchen, store="memory://", context_loaders=loaders)) as server,
-        Teams([Team(name="kitchen", url=str(server.make_url("/")))]) as teams,
+        serve(kitchen, context_loaders=loaders) as url,
+        Teams([Team(name="kitchen", url=url)]) as teams,
     ):
         asked = await teams.delegate_to_team("kitchen", "Soup")
         full = await teams.delegate_to_team("kitchen", "four", task_id=asked.task_id)
