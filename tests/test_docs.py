@@ -1,0 +1,240 @@
+"""Runs the manual's code blocks, on loopback and on ports of the test's own."""
+
+import ast
+import asyncio
+import configparser
+import inspect
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+from collections import defaultdict
+from contextlib import AsyncExitStack
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+from aiohttp import web
+
+from a2a_aio import InputRequired, TaskState
+from a2a_aio.delegation import Teams
+from a2a_aio.protocol.lifecycle import MOVES
+from tests.manual import PAGES, blocks_of
+from tests.programs import ROOT, find_program, free_port, listening
+
+README = ROOT / "README.md"
+# Commands that are not run, by how they begin.
+NOT_RUN = {
+    r"pip install": "an install; `make packaging` installs the distributions",
+    r"make demo": "it installs first; test_examples.py runs the demo",
+    r"make test": "it is this suite",
+    r"make (bench|faults)": "minutes of load; tests/bench and tests/faults run short forms",
+    r"a2a-aio bench .*(--sweep|--compare)": "a minute of load; tests/bench runs short sweeps",
+    r"python -m tests.conformance": "it serves the official kits; tests/conformance runs it",
+    r"pytest tests/(compatibility|mandatory)": "it runs in a clone of an official kit",
+}
+# Blocks that are not run, by page and language.
+NOT_RUN_BLOCKS = {
+    ("deployment.md", "ini"): "a systemd unit needs systemd, a user and an install in /opt",
+    ("architecture.md", "mermaid"): "pictures; the lifecycle is compared with the code below",
+}
+SERVERS = {"a2a-aio serve": "--port {}", "gunicorn": "--bind 127.0.0.1:{}"}
+LOCAL_ADDRESS = re.compile(r"(?:localhost|127\.0\.0\.1):(\d+)")
+
+
+def pages_with(*languages):
+    pages = [page for page in PAGES if blocks_of(page, *languages)]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+class Ports(defaultdict):
+    """A free port for each one that a page names."""
+
+    def __init__(self):
+        super().__init__(free_port)
+
+    def moved(self, text):
+        return LOCAL_ADDRESS.sub(lambda found: f"127.0.0.1:{self[found[1]]}", text)
+
+
+async def chef(ctx):
+    """The agent that pages assume at localhost:8000."""
+    if ctx.text == "Soup":
+        raise InputRequired("For how many?")
+    ctx.progress("Chopping")
+    yield "Here is "
+    yield ctx.text
+
+
+@pytest.fixture
+async def ports(serve):
+    ports = Ports()
+    ports["8000"] = int((await serve(chef, store="memory://")).rpartition(":")[2])
+    return ports
+
+
+@pytest.fixture
+def only_loopback(monkeypatch):
+    """Pages name other hosts. Reaching for one is stopped here, and fails the test."""
+    refused, resolve, connect = [], socket.getaddrinfo, socket.socket.connect
+
+    def allowed(host):
+        if host != "127.0.0.1":
+            refused.append(host)
+            raise OSError(f"a page must not call {host}")
+        return True
+
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda host, *a, **k: allowed(host) and resolve(host, *a, **k)
+    )
+    monkeypatch.setattr(socket.socket, "connect", lambda s, to: allowed(to[0]) and connect(s, to))
+    yield
+    assert not refused
+
+
+@pages_with("python")
+async def test_python_blocks_run(page, ports, serve, only_loopback, monkeypatch):
+    for block in blocks_of(page, "yaml"):
+        Path("teams.yaml").write_text(ports.moved(block.text))
+    module = ModuleType("page")
+    monkeypatch.setitem(sys.modules, "page", module)
+    names, apps = vars(module), {}
+    for block in blocks_of(page, "python"):
+        # Padded, so that a traceback points at the page's own line.
+        source = "\n" * block.line + ports.moved(block.text)
+        code = compile(source, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        if inspect.iscoroutine(running := eval(code, names)):
+            await running
+        apps |= {id(app): app for app in names.values() if isinstance(app, web.Application)}
+    for app in apps.values():
+        await serve.stop(await serve(app))
+
+
+@pages_with("yaml")
+async def test_yaml_blocks_load(page, ports):
+    for block in blocks_of(page, "yaml"):
+        Path("teams.yaml").write_text(ports.moved(block.text))
+        async with Teams.from_yaml("teams.yaml") as teams:
+            assert (await teams.delegate_to_team("kitchen", "stew")).text == "Here is stew"
+
+
+def commands_of(page):
+    """Each command, with the lines that it is shown to print."""
+    for block in blocks_of(page, "console", "sh"):
+        text = block.text.replace("\\\n", "")
+        if block.language == "sh":
+            yield from ((line, []) for line in re.findall(r"^[^#\n].*", text, re.MULTILINE))
+            continue
+        assert text.startswith("$ ")
+        for entry in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]:
+            command, *shown = entry.splitlines()
+            yield command.partition("  #")[0].strip(), shown
+
+
+def is_run(command):
+    return not any(re.match(start, command) for start in NOT_RUN)
+
+
+def write_files_that_pages_assume():
+    handler = blocks_of(README, "python")[0].text
+    Path("chef.py").write_text(f"{handler}\nimport a2a_aio\napp = a2a_aio.create_app(cook)\n")
+    Path("soup.pdf").write_bytes(b"%PDF-1.7\n")
+    shutil.copy(ROOT / "examples/closed_deployment.py", ".")
+
+
+@pages_with("console", "sh")
+async def test_commands_run_and_print_what_is_shown(page, ports):
+    write_files_that_pages_assume()
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    exports = ""
+    async with AsyncExitStack() as servers:
+        for command, shown in commands_of(page):
+            if not is_run(command):
+                continue
+            assert all(map(LOCAL_ADDRESS.fullmatch, re.findall(r"://([^/\s]+)", command))), command
+            if start := next(filter(command.startswith, SERVERS), None):
+                await servers.aclose()
+                port = ports["8000"] = free_port()
+                env["BASE_URL"] = f"http://127.0.0.1:{port}"
+                line = f"exec {ports.moved(command).rstrip('& ')} {SERVERS[start].format(port)}"
+                await servers.enter_async_context(listening(port, "bash", "-c", line, env=env))
+                # Waits for the app, where a parent process has only bound the port.
+                command, shown = "a2a-aio send http://localhost:8000 hi", []
+                if "closed_deployment" in line:
+                    continue
+            if command.startswith("export "):
+                exports += f"{ports.moved(command)}\n"
+                continue
+            done = await asyncio.to_thread(
+                subprocess.run,
+                ["bash", "-ec", exports + ports.moved(command)],
+                env=env,
+                input="",
+                capture_output=True,
+                text=True,
+                timeout=60,
+            )
+            printed = done.stdout + done.stderr
+            assert done.returncode == 0, f"{command}\n{printed}"
+            for line in shown:
+                assert ports.moved(line) in printed, command
+
+
+@pages_with("nginx")
+def test_nginx_accepts_the_configuration(page, tmp_path):
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    folders = " ".join(f"{kind}_temp_path {kind};" for kind in kinds)
+    for block in blocks_of(page, "nginx"):
+        # Even a check binds the port.
+        text = re.sub(r"listen \d+", f"listen 127.0.0.1:{free_port()}", block.text)
+        Path("nginx.conf").write_text(
+            f"pid nginx.pid; events {{}} http {{ access_log off; {folders}\n{text}}}"
+        )
+        command = [find_program("nginx"), "-t", "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+
+
+def test_each_block_is_run_or_has_a_reason():
+    blocks = {(page.name, block.language) for page in PAGES for block in blocks_of(page)}
+    run = ("python", "yaml", "console", "sh", "nginx")
+    assert {block for block in blocks if block[1] not in run} == set(NOT_RUN_BLOCKS)
+
+
+def test_the_lifecycle_picture_agrees_with_the_code():
+    picture = blocks_of(ROOT / "docs/architecture.md", "mermaid")[-1].text
+    boxes = {
+        box: [TaskState[label.upper().replace("-", "_")] for label in labels.split(", ")]
+        for box, labels in re.findall(r"^ *(\w+): (.*)", picture, re.MULTILINE)
+    }
+    drawn = {state: set() for states in boxes.values() for state in states}
+    for source, target in re.findall(r"(\w+) --> (\w+)", picture):
+        for state in boxes[source]:
+            drawn[state].update(boxes[target])
+    assert drawn == MOVES
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target)
+
+
+def test_the_readme_lists_each_page_and_each_extra():
+    text = README.read_text()
+    listed = re.findall(r"^\| \[.*?\]\((.*?)\)", text, re.MULTILINE)
+    assert sorted(ROOT / path for path in listed) == [page for page in PAGES if page != README]
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    extras = set(setup["options.extras_require"]) - {"dev"}
+    assert set(re.findall(r"^\| `(\w+)` \|", text, re.MULTILINE)) == extras
+    assert len(blocks_of(README, "python")[0].text.splitlines()) < 10
