@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench faults
+.PHONY: demo test packaging lint bench faults
 
 demo: .venv/.installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/.developing
 	$(BIN)/pytest
+
+packaging: .venv/.developing
+	$(BIN)/pytest tests/packaging
 
 lint: .venv/.developing
 	$(BIN)/ruff check .

@@ -1,0 +1,74 @@
+"""Builds the distributions, and installs them in empty venvs outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.programs import ROOT, find_program
+
+LEFTOVERS = (".*", "*.egg-info", "__pycache__", "build", "dist", "node_modules")
+
+
+def run(*command, status=0, **options):
+    """Gives stdout and stderr together."""
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run([*map(str, command)], capture_output=True, text=True, env=env, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def uv(*arguments):
+    return run(sys.executable, "-m", "uv", "--no-python-downloads", *arguments)
+
+
+class Venv:
+    def __init__(self, python, folder, requirement):
+        self.python, self.command = folder / "bin/python", folder / "bin/a2a-aio"
+        uv("venv", "--python", python, folder)
+        self.pip("install", requirement)
+
+    def pip(self, action, *arguments):
+        return uv("pip", action, "--python", self.python, *arguments)
+
+    def run_code(self, code, status=0):
+        return run(self.python, "-I", "-c", code, status=status)
+
+    def run_command(self, *arguments, status=0):
+        return run(self.command, *arguments, status=status, timeout=90)
+
+
+@pytest.fixture(scope="session")
+def built(tmp_path_factory):
+    """From a clean copy, since an old egg-info would supply what the manifest has left out."""
+    folder = tmp_path_factory.mktemp("build")
+    shutil.copytree(ROOT, folder / "source", ignore=shutil.ignore_patterns(*LEFTOVERS))
+    uv("build", "--python", sys.executable, "--out-dir", folder, folder / "source")
+    return {"wheel": next(folder.glob("*.whl")), "sdist": next(folder.glob("*.tar.gz"))}
+
+
+@pytest.fixture(scope="session", params=["3.11", "3.12", "3.13"])
+def python(request, tmp_path_factory):
+    name = f"python{request.param}"
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    for path in filter(None, [shutil.which(name), *pyenv.glob(f"versions/*/bin/{name}")]):
+        # A pyenv shim is on the path even when its version is not selected.
+        asked = [path, "-c", "import sys; print(sys.executable)"]
+        if (found := subprocess.run(asked, capture_output=True, text=True)).returncode == 0:
+            return found.stdout.strip()
+    if not os.environ.get("REQUIRE_SERVERS"):
+        pytest.skip(f"{name} is not installed")
+    prefix = tmp_path_factory.mktemp("conda") / name
+    channel = ("--override-channels", "-c", "conda-forge")
+    wanted = f"python={request.param}"
+    run(find_program("micromamba"), "create", "-y", "-p", prefix, *channel, wanted)
+    return prefix / "bin" / name
+
+
+@pytest.fixture
+def install(python, built, tmp_path):
+    yield lambda kind, extras="": Venv(python, tmp_path / "venv", f"{built[kind]}{extras}")
+    shutil.rmtree(tmp_path / "venv", ignore_errors=True)

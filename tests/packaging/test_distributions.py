@@ -1,0 +1,107 @@
+import configparser
+import json
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.manual import blocks_of
+from tests.programs import ROOT, free_port, listening
+
+pytestmark = pytest.mark.timeout(600)
+
+RECIPE = "Chop the soup.\nSimmer the soup.\nServe the soup.\n"
+UNWANTED = {"fastapi", "starlette", "pydantic", "pydantic-core", "protobuf"}
+CALLER = """
+import asyncio, json, a2a_aio
+
+async def main():
+    async with a2a_aio.A2AClient(URL) as client:
+        sent = await client.send("soup")
+        chunks = [event.text async for event in client.stream("soup") if event.text]
+    print(json.dumps([a2a_aio.__file__, sent.text, chunks]))
+
+asyncio.run(main())
+"""
+# A use of each extra, apart from the command's two.
+USES = {
+    "otel": "from a2a_aio.observe import Tracing; Tracing()",
+    "postgres": "import a2a_aio.testing as t; t.create_app(t.FakeAgent(), store='postgresql://')",
+    "prometheus": "from a2a_aio.observe import Metrics; Metrics()",
+    "redis": "import a2a_aio.testing as t; t.create_app(t.FakeAgent(), store='redis://')",
+    "yaml": "from a2a_aio.delegation import Teams; Teams.from_yaml('teams.yaml')",
+}
+
+
+@pytest.fixture(autouse=True)
+def files(isolated):
+    Path("chef.py").write_text(blocks_of(ROOT / "README.md", "python")[0].text)
+    Path("teams.yaml").write_text(blocks_of(ROOT / "docs/delegation.md", "yaml")[0].text)
+
+
+def serve_chef(venv, port, *flags):
+    command = (venv.command, "serve", "chef:cook", "--port", port, *flags)
+    return listening(port, *command, env={"PYTHONPATH": ""})
+
+
+def check_calls(venv, url):
+    assert venv.run_command("send", url, "soup") == RECIPE
+    home, sent, chunks = json.loads(venv.run_code(f"URL = {url!r}{CALLER}"))
+    assert Path(home).is_relative_to(venv.python.parents[1])
+    assert (sent, chunks) == (RECIPE, RECIPE.splitlines(keepends=True))
+
+
+def test_the_distributions_hold_the_whole_package(built):
+    package = {
+        path.relative_to(ROOT).as_posix()
+        for path in (ROOT / "a2a_aio").rglob("*.*")
+        if path.suffix != ".pyc"
+    }
+    assert {"a2a_aio/py.typed", "a2a_aio/bench/page.html"} <= package
+    with zipfile.ZipFile(built["wheel"]) as wheel:
+        assert {name for name in wheel.namelist() if ".dist-info/" not in name} == package
+    with tarfile.open(built["sdist"]) as sdist:
+        names = {name.partition("/")[2] for name in sdist.getnames()}
+    assert package | {"CHANGELOG.md", "docs/api.md", "examples/demo.py"} <= names
+
+
+def test_each_extra_is_tried():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    assert set(setup["options.extras_require"]) == {*USES, "bench", "reload", "all", "dev"}
+
+
+@pytest.mark.parametrize("kind", ["wheel", "sdist"])
+async def test_without_extras(install, kind):
+    venv, port = install(kind), free_port()
+    url = f"http://127.0.0.1:{port}"
+    async with serve_chef(venv, port):
+        check_calls(venv, url)
+        commands = {"bench": ("bench", url), "reload": ("serve", "--reload", "--port", 0)}
+        for extra, command in commands.items():
+            said = venv.run_command(*command, status=1)
+            assert f"pip install 'a2a-aio[{extra}]'" in said and "Traceback" not in said
+    for extra, use in USES.items():
+        assert f"pip install 'a2a-aio[{extra}]'" in venv.run_code(use, status=1)
+
+
+@pytest.mark.parametrize("kind", ["wheel", "sdist"])
+async def test_with_all_extras(install, kind):
+    venv, port = install(kind, "[all]"), free_port()
+    url = f"http://127.0.0.1:{port}"
+    installed = {line.partition("==")[0] for line in venv.pip("freeze").splitlines()}
+    assert "aiohttp" in installed and not installed & UNWANTED
+    venv.run_code("\n".join(USES.values()))
+    async with serve_chef(venv, port, "--reload"):
+        check_calls(venv, url)
+        venv.run_command("bench", url, "--streams", 2, "--html", "report.html")
+    assert "<svg" in Path("report.html").read_text()
+
+
+async def test_on_plain_asyncio(install):
+    venv, port = install("wheel"), free_port()
+    venv.pip("uninstall", "uvloop")
+    assert "No module named 'uvloop'" in venv.run_code("import uvloop", status=1)
+    async with serve_chef(venv, port):
+        check_calls(venv, f"http://127.0.0.1:{port}")
