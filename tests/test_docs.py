@@ -18,7 +18,7 @@ from types import ModuleType
 import pytest
 from aiohttp import web
 
-from a2a_aio import InputRequired, TaskState
+from a2a_aio import A2AClient, InputRequired, TaskState
 from a2a_aio.delegation import Teams
 from a2a_aio.protocol.lifecycle import MOVES
 from tests.manual import PAGES, blocks_of
@@ -40,6 +40,14 @@ NOT_RUN_BLOCKS = {
     ("deployment.md", "ini"): "a systemd unit needs systemd, a user and an install in /opt",
     ("architecture.md", "mermaid"): "pictures; the lifecycle is compared with the code below",
 }
+# What a page's Python prints. A delegation that fails would raise nothing.
+PRINTS = {
+    "client.md": "Here is Four\nHere is Stew\nHere is Four\n",
+    "delegation.md": "success Here is Four\n",
+    "flows.md": "Here is Hot soup\n",
+}
+# Any other program might call a host that this test cannot see in its arguments.
+RUNNABLE = re.compile(r"(export \w+=\$\(|(echo|printf) [^|]*\| )?(a2a-aio|gunicorn) ")
 SERVERS = {"a2a-aio serve": "--port {}", "gunicorn": "--bind 127.0.0.1:{}"}
 LOCAL_ADDRESS = re.compile(r"(?:localhost|127\.0\.0\.1):(\d+)")
 
@@ -94,8 +102,8 @@ def only_loopback(monkeypatch):
     assert not refused
 
 
-@pages_with("python")
-async def test_python_blocks_run(page, ports, serve, only_loopback, monkeypatch):
+async def run_python(page, ports, monkeypatch):
+    """Runs a page's blocks as one module, and gives each app that they made."""
     for block in blocks_of(page, "yaml"):
         Path("teams.yaml").write_text(ports.moved(block.text))
     module = ModuleType("page")
@@ -108,8 +116,22 @@ async def test_python_blocks_run(page, ports, serve, only_loopback, monkeypatch)
         if inspect.iscoroutine(running := eval(code, names)):
             await running
         apps |= {id(app): app for app in names.values() if isinstance(app, web.Application)}
-    for app in apps.values():
+    return list(apps.values())
+
+
+@pages_with("python")
+async def test_python_blocks_run(page, ports, serve, only_loopback, monkeypatch, capsys):
+    for app in await run_python(page, ports, monkeypatch):
         await serve.stop(await serve(app))
+    assert PRINTS.get(page.name, "") in capsys.readouterr().out
+
+
+async def test_the_embedded_agents_and_the_custom_route_answer(ports, serve, monkeypatch):
+    url = await serve((await run_python(ROOT / "docs/serving.md", ports, monkeypatch))[-1])
+    for path in ("/crier/a2a", "/herald/a2a", "/custom"):
+        async with A2AClient(url, rpc_path=path) as client:
+            assert (await client.send("hi")).text == "HI"
+            assert "".join([event.text async for event in client.stream("hi")]) == "HI"
 
 
 @pages_with("yaml")
@@ -153,6 +175,7 @@ async def test_commands_run_and_print_what_is_shown(page, ports):
         for command, shown in commands_of(page):
             if not is_run(command):
                 continue
+            assert RUNNABLE.match(command), f"{command}: give it a reason in NOT_RUN"
             assert all(map(LOCAL_ADDRESS.fullmatch, re.findall(r"://([^/\s]+)", command))), command
             if start := next(filter(command.startswith, SERVERS), None):
                 await servers.aclose()
@@ -160,10 +183,10 @@ async def test_commands_run_and_print_what_is_shown(page, ports):
                 env["BASE_URL"] = f"http://127.0.0.1:{port}"
                 line = f"exec {ports.moved(command).rstrip('& ')} {SERVERS[start].format(port)}"
                 await servers.enter_async_context(listening(port, "bash", "-c", line, env=env))
-                # Waits for the app, where a parent process has only bound the port.
-                command, shown = "a2a-aio send http://localhost:8000 hi", []
                 if "closed_deployment" in line:
-                    continue
+                    continue  # The page's next commands call it, with a token.
+                # An open port does not show that the agent works.
+                command, shown = "a2a-aio send http://localhost:8000 hi", []
             if command.startswith("export "):
                 exports += f"{ports.moved(command)}\n"
                 continue
