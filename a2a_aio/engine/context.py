@@ -31,6 +31,8 @@ class Call(msgspec.Struct, frozen=True, gc=False):
     caller: Caller = ANONYMOUS
     # What the store files the task under: the caller's key, and any tenant that it chose.
     owner: str = ""
+    # What limits count by, since a caller can choose any number of tenants.
+    caller_key: str = ""
     version: str = "1.0"
     tenant: str = ""
     extensions: frozenset[str] = frozenset()

@@ -100,15 +100,15 @@ class Intake:
 
     async def _begin(self, request: SendMessageRequest, call: Call, hook: Hook | None) -> Taken:
         message, moment = request.message, stored.now()
-        run = Run(self._runs, _new_task(new_id(), message, moment), call.owner, 0, moment)
+        task = _new_task(new_id(), message, moment)
+        run = Run(self._runs, task, call.owner, call.caller_key, 0, moment)
         if not (hook or call.idempotency_key):
             self._start(run, request, call)
             return run.feed, run
-        task_id = run.feed.fold.id
         try:
-            async with self._pushers.holding(task_id, call.owner, hook) if hook else nullcontext():
+            async with self._pushers.holding(task.id, call.owner, hook) if hook else nullcontext():
                 if call.idempotency_key:
-                    ticket = Ticket(task_id, fingerprint(message), message.message_id, 0, moment)
+                    ticket = Ticket(task.id, fingerprint(message), message.message_id, 0, moment)
                     run.on_stored = _in_this_context(self._start, run, request, call)
                     await run.claim(ticket.claim(call))
                 else:
@@ -149,7 +149,9 @@ class Intake:
             # Its process died before it stored the task. This also fences one that only froze.
             task = _new_task(ticket.task_id, message, ticket.moment)
             never_stored = stored.record_of(task, call.owner, 0)
-            await stored.fail(self._runs.store, never_stored, OUTCOME_UNKNOWN)
+            if failed := await stored.fail(self._runs.store, never_stored, OUTCOME_UNKNOWN):
+                # Not looked up again: a full memory store drops it at once.
+                return Feed.ended(failed, self._runs.dispatcher)
 
     def _start(self, run: Run, request: SendMessageRequest, call: Call) -> None:
         self._pushers.attach(run)
@@ -204,12 +206,12 @@ class Intake:
             return await self._join_elsewhere(found, task, message, since)
         if task.id in self._runs.by_id:
             return None
-        run = self._resumed_run(found, task, message)
+        run = self._resumed_run(found, task, message, call)
         run.on_stored = _in_this_context(self._resume, run, found, request, call)
         await run.show()
         return run.feed, run
 
-    def _resumed_run(self, paused: Record, task: Task, message: Message) -> Run:
+    def _resumed_run(self, paused: Record, task: Task, message: Message, call: Call) -> Run:
         moment, private = stored.now(), stored.read_private(paused.private)
         private.turns.append((len(task.history), [made.artifact_id for made in task.output]))
         fold = TaskFold(task)
@@ -217,7 +219,7 @@ class Intake:
         fold.status = stored.stamped(TaskState.WORKING, None, moment)
         fold.apply(message)
         check_history_size(len(encode(fold.history)), self._runs.limits)
-        run = Run(self._runs, fold.snapshot(), paused.owner, paused.version, moment)
+        run = Run(self._runs, fold.snapshot(), call.owner, call.caller_key, paused.version, moment)
         run.state, run.turns, run.private = private.state, tuple(private.turns), encode(private)
         return run
 

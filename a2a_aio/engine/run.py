@@ -55,10 +55,10 @@ class Runs:
         self.stopping: set[asyncio.Task[None]] = set()
         # When a turn was last given up with its stored state unknown.
         self.last_loss: float | None = None
-        self._of_owner: dict[str, int] = {}
+        self._of_caller: dict[str, int] = {}
 
     def add(self, task_id: str, run: Run) -> None:
-        limits, running = self.limits, self._of_owner.get(run.owner, 0)
+        limits, running = self.limits, self._of_caller.get(run.caller_key, 0)
         if self.is_draining:
             raise Overloaded("the server is shutting down")
         if running >= limits.max_running_per_caller:
@@ -67,12 +67,12 @@ class Runs:
             )
         if len(self.by_id) >= limits.max_running_tasks:
             raise Overloaded("the server is running all the tasks that it may (max_running_tasks)")
-        self.by_id[task_id], self._of_owner[run.owner] = run, running + 1
+        self.by_id[task_id], self._of_caller[run.caller_key] = run, running + 1
 
     def remove(self, task_id: str) -> None:
-        owner = self.by_id.pop(task_id).owner
-        if others := self._of_owner.pop(owner) - 1:
-            self._of_owner[owner] = others
+        caller_key = self.by_id.pop(task_id).caller_key
+        if others := self._of_caller.pop(caller_key) - 1:
+            self._of_caller[caller_key] = others
 
 
 class Run(Journal):
@@ -84,16 +84,20 @@ class Run(Journal):
         "_mail_arrived",
         "_output_bytes",
         "began",
+        "caller_key",
         "is_started",
         "runs",
         "state",
         "turns",
     )
 
-    def __init__(self, runs: Runs, task: Task, owner: str, version: int, started: int) -> None:
+    def __init__(
+        self, runs: Runs, task: Task, owner: str, caller_key: str, version: int, started: int
+    ) -> None:
         feed = Feed(task, runs.dispatcher)
         super().__init__(runs.store, runs.write_behind, feed, owner, version)
         self.runs = runs
+        self.caller_key = caller_key
         self.updated = started
         self.state: dict[str, Any] | None = None
         self.turns: tuple[tuple[int, list[str]], ...] = ()

@@ -91,10 +91,13 @@ def ended(record: Record, state: TaskState, reason: str | None) -> tuple[Task, R
     )
 
 
-async def fail(store: Store, record: Record, reason: str) -> None:
+async def fail(store: Store, record: Record, reason: str) -> Task | None:
     """Ends a running task that no process is running, unless it has changed meanwhile."""
-    if await store.write(Save(ended(record, TaskState.FAILED, reason)[1])):
-        logger.warning("Task %s has failed: %s", record.id, reason)
+    task, failed = ended(record, TaskState.FAILED, reason)
+    if not await store.write(Save(failed)):
+        return None
+    logger.warning("Task %s has failed: %s", record.id, reason)
+    return task
 
 
 def transcript(task: Task, turns: list[tuple[int, list[str]]]) -> list[Message]:

@@ -91,16 +91,15 @@ class Terms:
     def call(
         self, caller: Caller, wire: Wire, tenant: str | None, request: web.Request | None
     ) -> Call:
-        owner = caller.key
+        owner = caller_key = caller.key
         if tenant and tenant != self.tenant:
             if self.tenant or not is_id(tenant):
                 raise InvalidParamsError("`tenant` is not the one in this agent's card")
             # Nothing vouches for it, so it can only divide the caller's own tasks further.
             owner = f"{owner}/{tenant}"
         key = "" if request is None else request.headers.get(_KEY, "")
-        return Call(
-            caller, owner, wire.version, tenant or self.tenant or "", self.activated(request), key
-        )
+        tenant = tenant or self.tenant or ""
+        return Call(caller, owner, caller_key, wire.version, tenant, self.activated(request), key)
 
     def check_message(self, message: Message, call: Call) -> None:
         if self._required and (missing := self._required - call.extensions):

@@ -6,6 +6,7 @@ import pytest
 
 from a2a_aio import InputRequired, Message, Public
 from a2a_aio.engine import intake
+from a2a_aio.stores import memory
 from tests.handlers import Held, by_user_header, echo
 from tests.wire import briefs, refusal, streamed_text, until
 
@@ -118,3 +119,12 @@ async def test_a_guessable_or_endless_key_is_refused(start):
     agent = await start(echo, auth=Public())
     for key in ("short", "k" * 257):
         assert "Idempotency-Key" in (await refusal(keyed(agent, key).send("hi"))).message
+
+
+async def test_a_retry_is_answered_by_a_store_with_no_room_for_its_task(start, monkeypatch):
+    monkeypatch.setattr(intake, "LEASE_SECONDS", 0)
+    monkeypatch.setattr(memory, "MAX_TASKS", 0)
+    agent = keyed(await start(echo, store="memory://"))
+    task = await agent.send("hi")
+    again = await asyncio.wait_for(agent.send("hi"), 2)
+    assert (again.id, again.state, again.note) == (task.id, "failed", intake.OUTCOME_UNKNOWN)

@@ -33,6 +33,17 @@ async def test_running_tasks_are_limited_for_each_caller_and_in_all(start):
     assert (await ann.list())["totalSize"] == 3
 
 
+async def test_naming_a_tenant_gives_a_caller_no_more_running_tasks(start):
+    agent = await start(Held(), auth=by_user_header, limits=limits(max_running_per_caller=1))
+    ann = agent.with_headers(User="ann")
+    task = await ann.send("hi", wait=False)
+    elsewhere = ann.params("hi", wait=False) | {"tenant": "other"}
+    assert await status_of(ann, "send", elsewhere) == (429, "1")
+    await ann.cancel(task.id)
+    assert await status_of(ann, "send", elsewhere) == (200, None)
+    assert await status_of(ann, "send", ann.params("hi", wait=False)) == (429, "1")
+
+
 async def test_subscribers_are_limited(start):
     agent = await start(Held(), limits=limits(max_subscribers=2))
     task = await agent.send("hi", wait=False)
