@@ -41,9 +41,10 @@ class Pushers:
         """Goes around a change to a task, so that its webhooks hear of it even after a crash.
 
         Adds the hook `new`, which is not told of what `task` has closed with already.
+        A task with no hooks is held too, since another process may add its first one meanwhile.
         """
         store = self.runs.store
-        if self.post is None or not (new or await hooks.load(store, task_id)):
+        if self.post is None:
             yield None
             return
         added = None

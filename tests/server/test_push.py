@@ -5,9 +5,11 @@ from ipaddress import ip_address
 import pytest
 from aiohttp import web
 
-from a2a_aio import Limits, PushNotifications, UsageError
+from a2a_aio import InputRequired, Limits, PushNotifications, UsageError
 from a2a_aio.engine import delivery
 from a2a_aio.server.webhooks import is_public
+from a2a_aio.stores.base import Store
+from a2a_aio.stores.records import Save
 from tests.handlers import Held, by_user_header, echo, interview
 from tests.wire import V03, briefs, refusal, streamed_text, until
 
@@ -272,6 +274,35 @@ async def test_a_bad_config_is_refused_and_starts_nothing(start, webhook, fields
     refused = await refusal(agent.send("hi", configuration=hook.inline(**fields)))
     assert (refused.code, next(iter(fields)) in refused.message) == (-32602, True)
     assert not handler.started
+
+
+async def test_a_first_webhook_added_while_another_process_resumes_hears_the_end(
+    start, webhook, monkeypatch
+):
+    async def handler(ctx):
+        if not ctx.resumed:
+            raise InputRequired("And?")
+
+    one, two = [await start(handler, push=LOOPBACK) for _ in range(2)]
+    hook, task = await webhook(), await one.send("hi")
+    submit, held, let_go = Store.submit, [], asyncio.Event()
+
+    def hold_the_resumption(store, write, done):
+        if type(write) is Save and write.record.id == task.id and not held:
+            held.append((store, write, done))
+            return
+        submit(store, write, done)
+        if type(write) is Save and write.record.node is None:
+            let_go.set()
+
+    monkeypatch.setattr(Store, "submit", hold_the_resumption)
+    answer = asyncio.create_task(one.send("this", taskId=task.id))
+    await until(lambda: held)
+    await Configs(two, task.id).create(hook.config())
+    await let_go.wait()
+    submit(*held[0])
+    assert (await answer).state == "completed"
+    await hook.hears("completed")
 
 
 def test_addresses_are_classified_without_connecting():
