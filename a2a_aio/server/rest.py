@@ -56,7 +56,8 @@ class RestExchange(Exchange):
         self.streams, in_path = self.operation.streams, request.match_info
         if kind is operations.SendMessageRequest:
             params = read(body, kind)
-            self.params = replace(params, **in_path) if in_path else params
+            tenant = in_path.get("tenant")
+            self.params = replace(params, tenant=tenant) if tenant else params
             return
         fields = parse(body) if body.strip() and request.method == "POST" else dict(request.query)
         if not isinstance(fields, dict):

@@ -150,3 +150,11 @@ async def test_a_server_that_is_stopping_starts_nothing_and_still_answers(dialec
     held.release.set()
     assert event(dialect, await sending).texts == ["ab"]
     await stopping
+
+
+async def test_a_prefix_may_have_a_placeholder_of_the_hosts_own(serve, http, dialect):
+    app = web.Application()
+    A2AServer(echo).setup(app, prefix="/{region}")
+    agent = Peer(http, await serve(app) + "/north", dialect)
+    task = await agent.send("hi")
+    assert (await agent.get(task.id)).state == "completed"
