@@ -147,7 +147,7 @@ class Remote:
     async def call(self, operation: Operation, params: Any, headers: Headers | None) -> Any:
         """The operation's result; for one that streams, its `Events`, once the first has come."""
         added = {_KEY: new_id()} if operation is SEND or operation is STREAM else {}
-        made = 0
+        made, did_nothing = 0, True
         while True:
             try:
                 return await self.call_once(operation, params, headers, added)
@@ -158,11 +158,14 @@ class Remote:
                     raise
                 return task
             except TransportError as error:
-                await self._wait_to_retry(error, made, self._is_repeatable(operation, params))
+                is_safe = error.did_nothing or self._is_repeatable(operation, params)
+                # The error that the caller gets speaks for every try.
+                did_nothing = error.did_nothing = did_nothing and error.did_nothing
+                await self._wait_to_retry(error, made, is_safe)
             made += 1
 
-    async def _wait_to_retry(self, error: TransportError, made: int, is_repeatable: bool) -> None:
-        pause = self._retries.pause(error, made, is_repeatable)
+    async def _wait_to_retry(self, error: TransportError, made: int, is_safe: bool) -> None:
+        pause = self._retries.pause(error, made) if is_safe else None
         # An address that has never answered is more likely wrong than restarting.
         if pause is None or not self.http.has_answered:
             raise error

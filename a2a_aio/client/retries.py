@@ -21,11 +21,9 @@ class Retries:
             raise UsageError("`retries` must be a whole number, 0 or more")
         self._most = most
 
-    def pause(self, error: TransportError, made: int, is_repeatable: bool) -> float | None:
-        """None to give up. A request that is not repeatable goes again only if it did nothing."""
+    def pause(self, error: TransportError, made: int) -> float | None:
+        """For a request that is safe to send again. None to give up."""
         if made >= self._most or error.status not in _PASSING:
-            return None
-        if not (is_repeatable or error.did_nothing):
             return None
         if (error.retry_after or 0) > LONGEST_PAUSE_SECONDS:
             return None

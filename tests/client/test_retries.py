@@ -145,3 +145,12 @@ async def test_a_repeated_answer_streams_its_own_turns_text(serve):
         async with A2AClient(url, headers={"Idempotency-Key": "k"}) as client:
             stream = client.stream("four", task_id=task.id)
             assert "".join([event.text async for event in stream]) == "heard four"
+
+
+async def test_a_call_that_may_have_arrived_never_says_that_it_did_nothing(flaky):
+    async with A2AClient(flaky.url, retries=1) as client:
+        for first, did_nothing in ((None, False), (busy(429, "0"), True)):
+            flaky.faults = [first, busy(429, "0")]
+            with pytest.raises(TransportError) as raised:
+                await client.send("hi")
+            assert raised.value.did_nothing is did_nothing
