@@ -66,15 +66,17 @@ class Fill(Workload):
 
 
 @dataclass(frozen=True)
-class GetAny(Workload):
-    """Tasks picked at random from the whole store."""
+class GetAmong(Workload):
+    """Gets that go round `distinct` tasks, picked at random from the whole store."""
 
     unit = "µs a call"
     tasks: int
     calls: int = 10_000
+    distinct: int = 10_000
 
     async def measure(self, server: Running) -> float:
-        ids = [_id(random.randrange(self.tasks)) for _ in range(self.calls)]
+        picked = [_id(random.randrange(self.tasks)) for _ in range(self.distinct)]
+        ids = [picked[number % self.distinct] for number in range(self.calls)]
         load = call_many(
             server.target,
             [server.target.get(task_id) for task_id in ids],

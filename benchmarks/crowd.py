@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -41,6 +42,9 @@ class Crowd(Workload):
                 arrivals.append(await _listen(connection, request.http))
 
         with ExitStack() as connections:
+            # This process's own pauses would be blamed on the server.
+            gc.disable()
+            connections.callback(gc.enable)
             await asyncio.gather(*(open_some() for _ in range(AT_A_TIME)))
             latencies = await _send_for(target, HEARTBEAT_SECONDS + 1.5)
             end = time.perf_counter()

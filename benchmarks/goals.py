@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from a2a_aio.protocol.card import REST
 
-from .big_store import GetAny, ListPages
+from .big_store import GetAmong, ListPages
 from .callers import Calls, official_client, our_client, our_teams
 from .crowd import HEARTBEAT_SECONDS, Crowd
 from .flows import FlowSteps
@@ -107,15 +108,21 @@ def _against_the_official_client(what: str, ours: Calls, at_most: float) -> Comp
 
 
 def _on_a_million_tasks() -> dict[str, Comparison]:
-    large, small = ours_with_a_token("million"), ours_with_a_token("thousand")
+    servers = {size: ours_with_a_token(f"{size}-tasks") for size in (1_000, 100_000, 1_000_000)}
+    # A thousand tasks fit in SQLite's cache, so random gets start from a store that does not.
+    rows = [
+        ("get", "a get of one task", partial(GetAmong, distinct=1), 1_000),
+        ("random", "a get of any task", GetAmong, 100_000),
+        ("list", "a page of a listing", ListPages, 1_000),
+    ]
     return {
         f"million-{name}": Comparison(
-            f"a {name} among a million tasks against one among a thousand",
-            subject=Case(large, workload(1_000_000)),
-            baseline=Case(small, workload(1_000)),
+            f"{what}, among a million against among {fewer:,}",
+            subject=Case(servers[1_000_000], workload(1_000_000)),
+            baseline=Case(servers[fewer], workload(fewer)),
             at_most=1.3,
         )
-        for name, workload in (("get", GetAny), ("list", ListPages))
+        for name, what, workload, fewer in rows
     }
 
 
@@ -153,7 +160,7 @@ GOALS: dict[str, Race | Comparison | Bound] = {
     **_on_a_million_tasks(),
     "client-send": _against_the_official_client("send", Calls(our_client, 1_000), 1 / 4),
     "client-tokens": _against_the_official_client(
-        "tokens", Calls(our_client, 100, at_a_time=100, chunks=100, pause_ms=20), 1 / 6
+        "tokens", Calls(our_client, 100, at_a_time=100, chunks=200, pause_ms=20), 1 / 6
     ),
     "client-burst": _against_the_official_client(
         "burst", Calls(our_client, 16, at_a_time=8, chunks=1_000), 1 / 6

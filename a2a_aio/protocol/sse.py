@@ -6,6 +6,9 @@ from codecs import BOM_UTF8
 
 from .errors import InvalidAgentResponseError
 
+# `in` finds a number in bytes several times faster than it finds one byte.
+_CR, _LF = b"\r\n"
+
 
 def escape_line_ends(json: bytes) -> bytes:
     """Escapes the characters that JSON allows in a string but some SSE readers split lines at."""
@@ -35,7 +38,7 @@ class SSEParser:
                 self._head = chunk
                 return []
             chunk, self._head = chunk.removeprefix(BOM_UTF8), None
-        if chunk and (self._after_cr or b"\r" in chunk):
+        if chunk and (self._after_cr or _CR in chunk):
             whole = chunk.removeprefix(b"\n") if self._after_cr else chunk
             self._after_cr = chunk.endswith(b"\r")
             chunk = whole.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -47,10 +50,11 @@ class SSEParser:
             chunk = b"".join((*pending, chunk))
             self._pending, self._pending_bytes = [], 0
         blocks = chunk.split(b"\n\n")
-        self._hold(blocks.pop())
+        if rest := blocks.pop():
+            self._hold(rest)
         events = []
         for block in blocks:
-            if block[:6] == b"data: " and b"\n" not in block:
+            if block[:6] == b"data: " and _LF not in block:
                 events.append(block[6:])
             elif data := _data_lines(block):
                 events.append(b"\n".join(data))

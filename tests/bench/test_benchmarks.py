@@ -3,7 +3,7 @@ import sys
 import psutil
 import pytest
 
-from benchmarks.big_store import Fill, GetAny, ListPages
+from benchmarks.big_store import Fill, GetAmong, ListPages
 from benchmarks.callers import Calls, official_client, our_client, our_teams
 from benchmarks.chart import draw
 from benchmarks.goals import GOALS, RACES, Case
@@ -69,7 +69,7 @@ def test_the_chart_shows_each_servers_median(tmp_path):
 async def test_the_further_workloads_run_and_check_their_answers():
     with start(ours_with_a_token()) as server:
         await Fill(1_000).measure(server)
-        for workload in (GetAny(1_000, calls=40), ListPages(1_000, pages=20)):
+        for workload in (GetAmong(1_000, calls=40), ListPages(1_000, pages=20)):
             assert await workload.measure(server) > 0
     with start(SERVERS["ours"]) as server:
         assert await Send(40, keyed=True).measure(server) > 0
