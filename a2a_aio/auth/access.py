@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-
-from aiohttp import web
+from typing import TYPE_CHECKING
 
 from ..protocol.caller import Caller
 
-Authenticator = Callable[[web.Request], Awaitable[Caller | None]]
+if TYPE_CHECKING:
+    from aiohttp import web
+
+Authenticator = Callable[["web.Request"], Awaitable[Caller | None]]
 
 
 class Public:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from aiohttp import hdrs, web
+from aiohttp import hdrs
 
 from ..protocol.caller import Caller
 from ..protocol.errors import UsageError
 from .errors import ScopeError, TokenError
+
+if TYPE_CHECKING:
+    from aiohttp import web
 
 # RFC 6749, section 3.3. Scopes go into a header, so nothing else may.
 _SCOPE = re.compile(r"[!#-\[\]-~]+")

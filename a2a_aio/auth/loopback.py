@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection
 from functools import lru_cache
 from ipaddress import ip_address
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from aiohttp import HttpVersion11, web
+from aiohttp import HttpVersion11
 from multidict import istr
+
+if TYPE_CHECKING:
+    from aiohttp import web
 
 _FORWARDING_HEADERS = tuple(
     map(

@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 
 import aiohttp
 import pytest
@@ -205,3 +207,12 @@ async def test_a_calls_headers_replace_the_clients_and_cookies_are_not_kept(peer
     tokens = [request.headers.getall("Authorization") for request in peer.posts]
     assert tokens == [["Bearer two"], ["Bearer one"]]
     assert all(sent.headers["X-A"] == "1" and not sent.cookies for sent in peer.posts)
+
+
+def test_the_client_loads_no_server_code():
+    code = """if True:
+        import sys
+        from a2a_aio import A2AClient, ClientCredentials
+        print({"aiohttp.web", "a2a_aio.engine", "jwt"} & set(sys.modules))
+    """
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
