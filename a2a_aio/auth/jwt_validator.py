@@ -11,6 +11,7 @@ from typing import Any
 
 import jwt
 
+from ..protocol.arguments import listed
 from ..protocol.caller import Caller
 from ..protocol.errors import UsageError
 from . import keys
@@ -39,7 +40,7 @@ def _refusal(error: Exception) -> TokenError:
 
 
 def _names(value: str | Iterable[str] | None, option: str) -> list[str]:
-    names = [value] if isinstance(value, str) else list(value or ())
+    names = listed(value)
     if not (names and all(name and isinstance(name, str) for name in names)):
         raise UsageError(f"`{option}` must be a name, or a list of names")
     return names

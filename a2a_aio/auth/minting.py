@@ -9,6 +9,7 @@ from typing import Any
 
 import jwt
 
+from ..protocol.arguments import listed
 from ..protocol.errors import UsageError
 from . import keys
 from .bearer import scope_names
@@ -41,7 +42,7 @@ class TokenSigner:
         tenant: str | None = None,
         seconds: int = 3600,
     ) -> str:
-        audiences = [audience] if isinstance(audience, str) else list(audience)
+        audiences = listed(audience)
         if not (subject and audiences and all(audiences)):
             raise UsageError("a token needs a subject and an audience")
         now = int(time.time())

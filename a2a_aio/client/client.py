@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from ..auth import ClientCredentials, TokenValidator
 from ..protocol import operations
+from ..protocol.arguments import listed
 from ..protocol.card import AgentCard
 from ..protocol.errors import (
     InvalidAgentResponseError,
@@ -83,7 +84,7 @@ def _send_request(
             raise UsageError("a message needs some content")
         message = Message.user(*pieces, task_id=task_id or None, context_id=context_id or None)
     if reference_task_ids:
-        ids = [reference_task_ids] if isinstance(reference_task_ids, str) else reference_task_ids
+        ids = listed(reference_task_ids)
         message = replace(message, reference_task_ids=[*message.reference_task_ids, *ids])
     configuration = None
     if history_length is not None or push is not None or not blocking:

@@ -17,6 +17,7 @@ from yarl import URL
 
 from ..auth import ClientCredentials, TokenValidator
 from ..auth.bearer import bearer_token
+from ..protocol.arguments import bare_token, listed
 from ..protocol.errors import (
     A2AError,
     DeadlineError,
@@ -130,7 +131,7 @@ def _checked(headers: Headers | None) -> dict[str, str]:
 
 
 def _extension_headers(extensions: Iterable[str]) -> dict[str, str]:
-    uris = [extensions] if isinstance(extensions, str) else list(extensions)
+    uris = listed(extensions)
     if not all(isinstance(uri, str) and uri and "," not in uri for uri in uris):
         raise UsageError("`extensions` must be a list of URIs, none with a comma")
     return _checked(dict.fromkeys(EXTENSIONS_HEADERS, ",".join(uris))) if uris else {}
@@ -144,8 +145,7 @@ def extensions_in(response: aiohttp.ClientResponse) -> frozenset[str]:
 def with_token(headers: Headers | None, auth_token: str | None) -> Headers | None:
     if not auth_token:
         return headers
-    # A token that was read from a file often brings a BOM and a line end with it.
-    token = auth_token.lstrip("\ufeff").strip()
+    token = bare_token(auth_token)
     return {**(headers or {}), "Authorization": f"Bearer {bearer_token(token) or token}"}
 
 
@@ -174,7 +174,7 @@ class Http:
         if given.user or given.password:
             login = b64encode(f"{given.user or ''}:{given.password or ''}".encode()).decode()
             self._private.setdefault("authorization", f"Basic {login}")
-        others = [trusted_origins] if isinstance(trusted_origins, str) else trusted_origins
+        others = listed(trusted_origins)
         self._trusted = {origin(given), *(origin(parse_url(other)) for other in others)}
         if given.is_default_port():
             self._trusted.add(("https", given.host, 443))

@@ -15,6 +15,7 @@ from yarl import URL
 from ..auth import ClientCredentials
 from ..client import A2AClient
 from ..client.http import origin, parse_url, shown
+from ..protocol.arguments import listed
 from ..protocol.errors import A2AError, UsageError
 from ..protocol.model import Message
 from ..protocol.operations import SEND, SendMessageRequest
@@ -52,8 +53,7 @@ class ConnectivityCheck:
         auth_token: str | None = None,
         credentials: ClientCredentials | None = None,
     ) -> None:
-        targets = [allowed_targets] if isinstance(allowed_targets, str) else allowed_targets
-        self._allowed = [parse_url(target) for target in targets]
+        self._allowed = [parse_url(target) for target in listed(allowed_targets)]
         origins = [str(target.origin()) for target in self._allowed]
         self._client = partial(
             A2AClient, auth_token=auth_token, credentials=credentials, trusted_origins=origins

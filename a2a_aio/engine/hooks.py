@@ -22,7 +22,6 @@ from ..stores.records import ATTACHMENT, ATTACHMENT_SUFFIX, Record, Save
 from . import stored
 from .lookup import MAX_ID_LENGTH, is_id
 
-SUFFIX = ATTACHMENT_SUFFIX
 # No caller has this key, so no lookup or conversation can come upon the record.
 _NO_ONE = "-"
 
@@ -71,7 +70,7 @@ def hooks_in(record: Record) -> Hooks:
 
 
 async def load(store: Store, task_id: str) -> list[Hook]:
-    record = await store.load(task_id + SUFFIX)
+    record = await store.load(task_id + ATTACHMENT_SUFFIX)
     return hooks_in(record).items if record else []
 
 
@@ -89,7 +88,7 @@ async def claim(
     It writes even if nothing changes, so that a holder who is about to let go looks again.
     """
     while True:
-        name = task_id + SUFFIX
+        name = task_id + ATTACHMENT_SUFFIX
         record = await store.load(name)
         hooks = hooks_in(record) if record else Hooks(owner)
         if not (hooks.items or change):

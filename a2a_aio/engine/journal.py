@@ -187,7 +187,10 @@ class Journal:
     def _as_events(self, noted: list[Event | str]) -> list[Event]:
         events: list[Any] = []
         for kind, group in groupby(noted, type):
-            events += [self._text_event("".join(map(str, group)), True)] if kind is str else group
+            if kind is str:
+                events.append(self._text_event("".join(map(str, group)), True))
+            else:
+                events += group
         return events
 
     def _text_event(

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ..protocol.errors import ProtocolError, StoreError, TaskNotFoundError
 from ..protocol.model import Task
 from ..protocol.wire import V1
-from ..stores.records import UNLISTED, Record
+from ..stores.records import ATTACHMENT_SUFFIX, UNLISTED, Record
 from . import hooks
 from .delivery import Delivery, Post
 from .feed import Feed, Reader
@@ -84,7 +84,7 @@ class Pushers:
 
     async def take_over(self, record: Record) -> None:
         """The hooks of a process that has died, or that this one had lost track of."""
-        store, task_id = self.runs.store, record.id.removesuffix(hooks.SUFFIX)
+        store, task_id = self.runs.store, record.id.removesuffix(ATTACHMENT_SUFFIX)
         stored = hooks.hooks_in(record)
         if self.post is None or self.runs.is_draining:
             return
@@ -126,7 +126,7 @@ class Pusher:
         self._stirred.set()
 
     async def _run(self) -> None:
-        name = self._task_id + hooks.SUFFIX
+        name = self._task_id + ATTACHMENT_SUFFIX
         self._store.watch(name, self.stir)
         try:
             is_needed = True
@@ -146,7 +146,7 @@ class Pusher:
     async def _settle(self) -> bool:
         """Whether this process still owes a delivery."""
         store = self._store
-        record = await store.load(self._task_id + hooks.SUFFIX)
+        record = await store.load(self._task_id + ATTACHMENT_SUFFIX)
         if record and record.node != store.node and self.must_claim:
             # Its holder may have let go just before the change, and must look again if not.
             await hooks.claim(store, self._task_id, self._owner)

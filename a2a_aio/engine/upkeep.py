@@ -15,8 +15,8 @@ from ..protocol.model import Message
 from ..protocol.reading import read
 from ..protocol.wire import encode
 from ..stores.base import Store
-from ..stores.records import Discard, Lease, Mail, Purge, Record
-from . import hooks, stored
+from ..stores.records import ATTACHMENT_SUFFIX, Discard, Lease, Mail, Purge, Record
+from . import stored
 from .feed import Superseded
 from .lookup import UNSTORED
 from .pusher import Pushers
@@ -145,7 +145,7 @@ class Upkeep:
             record = await self._store.load(task_id)
             if record is None or record.version != version:
                 return
-            if task_id.endswith(hooks.SUFFIX):
+            if task_id.endswith(ATTACHMENT_SUFFIX):
                 await self._pushers.take_over(record)
             else:
                 await stored.fail(self._store, record, reason)

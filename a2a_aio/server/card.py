@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 
 from ..auth import TokenValidator
 from ..auth.fetching import http_url
+from ..protocol.arguments import listed
 from ..protocol.card import (
     IDEMPOTENCY,
     AgentCapabilities,
@@ -27,7 +28,7 @@ from ..protocol.card import (
 )
 from ..protocol.errors import InvalidParamsError, UsageError
 from ..protocol.reading import convert
-from .options import Options, listed
+from .options import Options
 
 _IDEMPOTENCY = AgentExtension(
     IDEMPOTENCY, "A send that repeats an Idempotency-Key header runs once."

@@ -13,14 +13,13 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from aiohttp import hdrs, web
 from msgspec.structs import replace
-from multidict import istr
 from yarl import URL
 
 from ..protocol import v03
 from ..protocol.card import JSONRPC, REST, AgentCard, AgentCardSignature, AgentInterface
 from ..protocol.errors import UsageError
 from ..protocol.wire import V03, V1, VERSION_HEADER, encode, minor_version
-from .terms import Terms
+from .terms import Terms, requested_version
 
 if TYPE_CHECKING:
     from ..auth.keys import Pem
@@ -28,15 +27,7 @@ if TYPE_CHECKING:
 _HOST = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::\d{1,5})?", re.ASCII)
 _PATH = re.compile(r"(?:/[\w.~%-]+)+", re.ASCII)
 _VARY = f"{VERSION_HEADER}, Forwarded, X-Forwarded-Host, X-Forwarded-Proto, X-Forwarded-Prefix"
-_VERSION = istr(VERSION_HEADER)
 _OFFERS = ((JSONRPC, V1), (REST, V1), (JSONRPC, V03))
-
-
-def requested_version(request: web.Request) -> str | None:
-    version = request.headers.get(_VERSION)
-    if version is None and request.rel_url.raw_query_string:
-        return request.query.get(VERSION_HEADER)
-    return version
 
 
 def base_of(url: str, rpc_path: str) -> str:

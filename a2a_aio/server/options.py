@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from ..auth import Authenticator, Public
 from ..engine.limits import Limits
@@ -18,8 +18,6 @@ from .webhooks import PushNotifications
 
 if TYPE_CHECKING:
     from ..auth.keys import Pem
-
-T = TypeVar("T")
 
 
 class Options(TypedDict, total=False):
@@ -70,11 +68,6 @@ def seconds_of(name: str, value: float | timedelta | None) -> float | None:
     if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
         raise UsageError(f"`{name}` must be a positive number of seconds, or None")
     return seconds
-
-
-def listed(value: Iterable[T] | None) -> list[T]:
-    """A lone string is one item, not its letters."""
-    return [value] if isinstance(value, str) else list(value or ())  # type: ignore[list-item]
 
 
 def url_path(path: str) -> str:

@@ -10,6 +10,7 @@ from aiohttp import hdrs, web
 
 from ..auth.bearer import bearer_token
 from ..engine.limits import Limits
+from ..protocol.arguments import bare_token
 from ..protocol.errors import ProtocolError, UsageError
 from ..protocol.model import Event, StreamResponse
 from ..protocol.operations import TaskPushNotificationConfig
@@ -37,8 +38,7 @@ class PushReceiver:
     ) -> None:
         if not callable(on_event):
             raise UsageError("`on_event` must be an async function")
-        # A token that was read from a file often brings a BOM and a line end with it.
-        token = token.lstrip("\ufeff").strip() if isinstance(token, str) else ""
+        token = bare_token(token) if isinstance(token, str) else ""
         if not (token and token.isascii() and token.isprintable()):
             raise UsageError(
                 "`token` must be printable ASCII; make one with `secrets.token_urlsafe(32)`"

@@ -19,9 +19,9 @@ from ..protocol.operations import Operation
 from ..protocol.reading import convert, parse, read
 from ..protocol.wire import V1, encode
 from .body import check_body
-from .discovery import requested_version
 from .exchange import Exchange, route_handler
 from .service import Service, for_caller
+from .terms import requested_version
 
 
 def rest_routes(service: Service, base: str) -> list[web.RouteDef]:

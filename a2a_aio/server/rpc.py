@@ -11,9 +11,9 @@ from ..protocol.errors import HttpRefusal, InvalidParamsError, MethodNotFoundErr
 from ..protocol.reading import parse, read
 from ..protocol.wire import V03
 from .body import check_body
-from .discovery import requested_version
 from .exchange import Exchange
 from .service import Service, for_caller
+from .terms import requested_version
 
 _SSE = "text/event-stream"
 

@@ -12,6 +12,7 @@ from ..engine.feed import Reader, Superseded
 from ..engine.limits import Limits
 from ..engine.loaders import with_loaders
 from ..protocol import operations
+from ..protocol.arguments import listed
 from ..protocol.card import AgentCard
 from ..protocol.errors import InternalError, ProtocolError, StoreError, UsageError
 from ..protocol.model import wrap
@@ -25,7 +26,7 @@ from .discovery import Cards, base_of
 from .gate import Gate, challenge
 from .headers import origins_of
 from .heartbeat import Heartbeat, logger
-from .options import Options, listed, seconds_of, url_path
+from .options import Options, seconds_of, url_path
 from .terms import Terms
 from .webhooks import Webhooks
 

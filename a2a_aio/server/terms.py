@@ -23,10 +23,25 @@ from ..protocol.errors import (
 )
 from ..protocol.model import Message, Part
 from ..protocol.operations import Operation
-from ..protocol.wire import EXTENSIONS_HEADERS, IDEMPOTENCY_HEADER, WIRES, Wire, minor_version
+from ..protocol.wire import (
+    EXTENSIONS_HEADERS,
+    IDEMPOTENCY_HEADER,
+    VERSION_HEADER,
+    WIRES,
+    Wire,
+    minor_version,
+)
 
 _KEY = istr(IDEMPOTENCY_HEADER)
+_VERSION = istr(VERSION_HEADER)
 _NONE: frozenset[str] = frozenset()
+
+
+def requested_version(request: web.Request) -> str | None:
+    version = request.headers.get(_VERSION)
+    if version is None and request.rel_url.raw_query_string:
+        return request.query.get(VERSION_HEADER)
+    return version
 
 
 def _modes_of(part: Part) -> tuple[str, ...]:

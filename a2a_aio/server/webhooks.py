@@ -12,6 +12,7 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from ..engine.hooks import Hook
+from ..protocol.arguments import listed
 from ..protocol.errors import InvalidParamsError, UsageError
 from ..protocol.operations import TaskPushNotificationConfig
 from ..protocol.rest import MEDIA_TYPE
@@ -45,7 +46,7 @@ class PushNotifications:
     def __init__(self, allow_hosts: Iterable[str] = ()) -> None:
         self._names: set[str | None] = set()
         self._networks = []
-        for host in [allow_hosts] if isinstance(allow_hosts, str) else allow_hosts:
+        for host in listed(allow_hosts):
             try:
                 self._networks.append(ip_network(host.strip("[] "), strict=False))
             except ValueError:

@@ -1,0 +1,18 @@
+"""Reads options in the forms that people pass them in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def listed(value: Iterable[T] | None) -> list[T]:
+    """A lone string is one item, not its letters."""
+    return [value] if isinstance(value, str) else list(value or ())  # type: ignore[list-item]
+
+
+def bare_token(text: str) -> str:
+    """A token that was read from a file often brings a BOM and a line end with it."""
+    return text.lstrip("\ufeff").strip()
