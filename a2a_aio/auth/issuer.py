@@ -14,6 +14,7 @@ from urllib.parse import parse_qsl, unquote_plus
 import msgspec
 from aiohttp import hdrs, web
 
+from ..protocol.arguments import url_path
 from ..protocol.errors import UsageError
 from . import keys
 from .bearer import scope_names
@@ -100,7 +101,7 @@ class TokenIssuer:
         self._waiting = 0
 
     def setup(self, app: web.Application, *, prefix: str = "") -> None:
-        prefix = f"/{prefix.strip('/')}".rstrip("/")
+        prefix = url_path(prefix)
         app.router.add_post(prefix + TOKEN_PATH, self._handle_token)
         app.router.add_get(prefix + JWKS_PATH, self._handle_jwks)
 

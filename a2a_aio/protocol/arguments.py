@@ -16,3 +16,8 @@ def listed(value: Iterable[T] | None) -> list[T]:
 def bare_token(text: str) -> str:
     """A token that was read from a file often brings a BOM and a line end with it."""
     return text.lstrip("\ufeff").strip()
+
+
+def url_path(path: str) -> str:
+    """With one slash before it and none after; the root is empty."""
+    return f"/{path.strip('/')}".rstrip("/")

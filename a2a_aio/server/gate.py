@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import logging
 import os
 from collections.abc import Collection
 
@@ -13,7 +14,8 @@ from ..auth.loopback import is_direct_loopback, is_loopback_url
 from ..protocol.caller import ANONYMOUS, Caller
 from ..protocol.errors import HttpRefusal, TransportError, UsageError
 from ..protocol.jsonrpc import write_error
-from .heartbeat import logger
+
+logger = logging.getLogger("a2a_aio.server")
 
 _WAYS_TO_OPEN = "give it a validator as `auth=`, or `auth=Public()` to let anyone call"
 # What RFC 6750 allows inside a challenge's quotes.

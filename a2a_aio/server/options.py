@@ -68,8 +68,3 @@ def seconds_of(name: str, value: float | timedelta | None) -> float | None:
     if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
         raise UsageError(f"`{name}` must be a positive number of seconds, or None")
     return seconds
-
-
-def url_path(path: str) -> str:
-    """With one slash before it and none after; the root is empty."""
-    return f"/{path.strip('/')}".rstrip("/")

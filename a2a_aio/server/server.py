@@ -12,6 +12,7 @@ from aiohttp import web
 from msgspec import UNSET, UnsetType
 
 from ..engine.context import Handler, check_handler
+from ..protocol.arguments import url_path
 from ..protocol.caller import Caller
 from ..protocol.card import CARD_PATHS
 from ..protocol.errors import UsageError
@@ -21,7 +22,7 @@ from .exchange import route_handler
 from .headers import AddedHeaders
 from .health import health_routes
 from .heartbeat import Heartbeat
-from .options import Options, check_options, seconds_of, url_path
+from .options import Options, check_options, seconds_of
 from .rest import rest_routes
 from .rpc import RpcExchange
 from .service import Service

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from typing import Any
 
 from aiohttp import web
@@ -12,7 +13,7 @@ from ..engine.feed import Reader, Superseded
 from ..engine.limits import Limits
 from ..engine.loaders import with_loaders
 from ..protocol import operations
-from ..protocol.arguments import listed
+from ..protocol.arguments import listed, url_path
 from ..protocol.card import AgentCard
 from ..protocol.errors import InternalError, ProtocolError, StoreError, UsageError
 from ..protocol.model import wrap
@@ -25,10 +26,12 @@ from .connections import Connections
 from .discovery import Cards, base_of
 from .gate import Gate, challenge
 from .headers import origins_of
-from .heartbeat import Heartbeat, logger
-from .options import Options, seconds_of, url_path
+from .heartbeat import Heartbeat
+from .options import Options, seconds_of
 from .terms import Terms
 from .webhooks import Webhooks
+
+logger = logging.getLogger("a2a_aio.server")
 
 
 class Service:

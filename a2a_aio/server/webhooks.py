@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import socket
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
@@ -17,7 +18,8 @@ from ..protocol.errors import InvalidParamsError, UsageError
 from ..protocol.operations import TaskPushNotificationConfig
 from ..protocol.rest import MEDIA_TYPE
 from ..protocol.wire import PUSH_TOKEN_HEADER, V1, VERSION_HEADER
-from .heartbeat import logger
+
+logger = logging.getLogger("a2a_aio.server")
 
 TIMEOUT_SECONDS = 10
 _MAX_FIELD_LENGTH = 8000
