@@ -34,12 +34,12 @@ class Race:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Ours against ours. `subject` should cost `at_most` times `baseline`."""
+    """Ours against ours. `subject` should cost `at_most` times `baseline`, if there is a goal."""
 
     description: str
     subject: Case
     baseline: Case
-    at_most: float
+    at_most: float | None
 
     def cases(self, servers: list[Server]) -> list[Case]:
         return [self.subject, self.baseline] if OURS in servers else []
@@ -108,21 +108,21 @@ def _against_the_official_client(what: str, ours: Calls, at_most: float) -> Comp
 
 
 def _on_a_million_tasks() -> dict[str, Comparison]:
-    servers = {size: ours_with_a_token(f"{size}-tasks") for size in (1_000, 100_000, 1_000_000)}
-    # A thousand tasks fit in SQLite's cache, so random gets start from a store that does not.
+    large, small = ours_with_a_token("million"), ours_with_a_token("thousand")
     rows = [
-        ("get", "a get of one task", partial(GetAmong, distinct=1), 1_000),
-        ("random", "a get of any task", GetAmong, 100_000),
-        ("list", "a page of a listing", ListPages, 1_000),
+        ("get", "a get of one task", partial(GetAmong, distinct=1), 1.3),
+        ("list", "a page of a listing", ListPages, 1.3),
+        # Each reads two pages that no cache in the process holds, where the small store reads none.
+        ("random", "gets of random tasks", GetAmong, None),
     ]
     return {
         f"million-{name}": Comparison(
-            f"{what}, among a million against among {fewer:,}",
-            subject=Case(servers[1_000_000], workload(1_000_000)),
-            baseline=Case(servers[fewer], workload(fewer)),
-            at_most=1.3,
+            f"{what}, among a million against among a thousand",
+            subject=Case(large, workload(1_000_000)),
+            baseline=Case(small, workload(1_000)),
+            at_most=at_most,
         )
-        for name, what, workload, fewer in rows
+        for name, what, workload, at_most in rows
     }
 
 

@@ -25,6 +25,10 @@ def race_verdict(leads: list[float], at_least: float) -> str:
     return "met" if len(leads) == len(SDKS) else "not judged"
 
 
+def _verdict(figure: float, at_most: float) -> str:
+    return "met" if figure <= at_most else "MISSED"
+
+
 def _table(title: str, labels: list[str], figures: list[str]) -> Table:
     table = Table(*labels, title=title, title_justify="left", box=box.SIMPLE_HEAD)
     for heading in figures:
@@ -70,8 +74,8 @@ def _comparisons(results: dict[str, Costs]) -> Table:
                 _cost(subject),
                 _cost(baseline),
                 f"{measured:.2f}×",
-                f"≤ {goal.at_most:.3g}×",
-                "met" if measured <= goal.at_most else "MISSED",
+                f"≤ {goal.at_most:.3g}×" if goal.at_most else "none",
+                _verdict(measured, goal.at_most) if goal.at_most else "",
             )
     return table
 
@@ -87,7 +91,7 @@ def _bounds(results: dict[str, Costs]) -> Table:
                 goal.subject.workload.unit,
                 _cost(figures),
                 f"≤ {goal.at_most:g}",
-                "met" if median(figures) <= goal.at_most else "MISSED",
+                _verdict(median(figures), goal.at_most),
             )
     return table
 
