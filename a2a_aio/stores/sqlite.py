@@ -87,7 +87,7 @@ class SQLiteStore(Store):
 
     def _connection(self, lock_wait: float) -> sqlite3.Connection:
         db = sqlite3.connect(
-            self.path, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+            self.path, timeout=LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
         )
         self._resources.callback(db.close)
         db.execute("PRAGMA synchronous = FULL")
