@@ -60,6 +60,9 @@ class Pushers:
         try:
             pusher.hooks = await hooks.claim(store, task_id, owner, add if new else None) or []
             yield added
+        except StoreError:
+            pusher.is_in_doubt = True
+            raise
         finally:
             pusher.holds -= 1
             pusher.must_claim = True
@@ -109,6 +112,8 @@ class Pusher:
         # Requests that are changing the task, and whether one has finished doing so.
         self.holds = 0
         self.must_claim = False
+        # Whether such a change failed, and so may yet be applied as the store comes back.
+        self.is_in_doubt = False
         # As last seen, if this process holds them.
         self.hooks: list[Hook] = []
         self._pushers = pushers
@@ -135,6 +140,11 @@ class Pusher:
                 self._stirred.clear()
                 try:
                     is_needed = bool(self.holds) or await self._settle()
+                    if self.is_in_doubt and not self.holds:
+                        self.is_in_doubt = False
+                        await asyncio.sleep(_RETRY_SECONDS)
+                        self.must_claim = True
+                        self.stir()
                 except (StoreError, ProtocolError):
                     await asyncio.sleep(_RETRY_SECONDS)
                     self.stir()

@@ -127,7 +127,10 @@ class Upkeep:
             await asyncio.sleep(_PURGE_PAUSE_SECONDS if has_more else min(seconds / 2, 60))
 
     async def _keep_recovering(self) -> None:
+        failures = 0
         while True:
+            if failures != (failures := self._store.failures):
+                self._runs.last_loss = monotonic()
             try:
                 stranded = await self._store.stranded()
                 if self._may_judge_others():
@@ -148,7 +151,8 @@ class Upkeep:
             if task_id.endswith(ATTACHMENT_SUFFIX):
                 await self._pushers.take_over(record)
             else:
-                await stored.fail(self._store, record, reason)
+                async with self._pushers.holding(task_id, record.owner):
+                    await stored.fail(self._store, record, reason)
 
         for start in range(0, len(tasks), _RECOVERY_BATCH):
             await asyncio.gather(*(fail(*task) for task in tasks[start : start + _RECOVERY_BATCH]))

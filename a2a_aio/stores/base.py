@@ -35,6 +35,8 @@ class Store(ABC):
         self.observers: Sequence[Observer] = ()
         # Whether the latest commit failed. Leases keep that fresh on an idle store.
         self.is_failing = False
+        # Commits that failed, each of which may have been applied all the same.
+        self.failures = 0
         self._oldest_queued = 0.0
         self._writes: list[Write] = []
         self._callbacks: list[Callable[[Outcome], None]] = []
@@ -90,6 +92,7 @@ class Store(ABC):
             self.is_failing = False
         except Exception as error:
             self.is_failing = True
+            self.failures += 1
             expected = isinstance(error, StoreError)
             logger.error("A commit failed: %s", error, exc_info=not expected)
             # Those that queued meanwhile have waited as long, and would only wait again.

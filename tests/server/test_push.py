@@ -5,11 +5,12 @@ from ipaddress import ip_address
 import pytest
 from aiohttp import web
 
-from a2a_aio import InputRequired, Limits, PushNotifications, UsageError
+from a2a_aio import InputRequired, Limits, PushNotifications, StoreError, UsageError
 from a2a_aio.engine import delivery
 from a2a_aio.server.webhooks import is_public
 from a2a_aio.stores.base import Store
 from a2a_aio.stores.records import Save
+from a2a_aio.stores.sqlite import SQLiteStore
 from tests.handlers import Held, by_user_header, echo, interview
 from tests.wire import V03, briefs, refusal, streamed_text, until
 
@@ -316,3 +317,44 @@ def test_addresses_are_classified_without_connecting():
         assert is_public(ip_address(text))
     with pytest.raises(UsageError, match="allow_hosts"):
         PushNotifications(["http://hooks.example"])
+
+
+def lose_the_answer_to(monkeypatch, is_chosen, applied_after=0.0):
+    """The first commit with such a record fails to its caller, and is applied all the same."""
+    commit, late = SQLiteStore._commit, []
+
+    async def apply_later(store, writes):
+        await asyncio.sleep(applied_after)
+        await asyncio.gather(*map(store.write, writes))
+
+    async def unanswered(store, writes, changed):
+        if late or not any(type(write) is Save and is_chosen(write.record) for write in writes):
+            return await commit(store, writes, changed)
+        late.append(asyncio.create_task(apply_later(store, writes)))
+        raise StoreError("timed out")
+
+    monkeypatch.setattr(SQLiteStore, "_commit", unanswered)
+
+
+@pytest.mark.parametrize("dialect", ["1.0"], indirect=True)
+async def test_a_takeover_whose_answer_is_lost_still_delivers(start, serve, webhook, monkeypatch):
+    monkeypatch.setattr("a2a_aio.engine.pusher._LAST_DELIVERIES_SECONDS", 0.01)
+    monkeypatch.setattr("a2a_aio.engine.upkeep._ROUND_SECONDS", 0.05)
+    agent, hook = await start(echo, push=LOOPBACK), await webhook()
+    hook.status = 503
+    await agent.send("hi", configuration=hook.inline())
+    await serve.stop(agent.url)
+    hook.status = 200
+    lose_the_answer_to(monkeypatch, lambda record: record.id.endswith("/hooks"))
+    await start(echo, push=LOOPBACK)
+    await hook.hears("completed")
+
+
+@pytest.mark.parametrize("dialect", ["1.0"], indirect=True)
+async def test_a_cancel_that_fails_and_is_applied_later_is_still_heard(start, webhook, monkeypatch):
+    agent, hook = await start(interview, push=LOOPBACK), await webhook()
+    task = await agent.send("hi", configuration=hook.inline())
+    await hook.hears("input-required")
+    lose_the_answer_to(monkeypatch, lambda record: b"CANCELED" in record.task, applied_after=0.2)
+    assert (await refusal(agent.cancel(task.id))).code == -32603
+    await hook.hears("canceled")
