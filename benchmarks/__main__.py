@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import signal
 import sys
 from collections.abc import Collection
@@ -86,6 +87,8 @@ async def _run(names: list[str], servers: list[Server], count: int, chart: Path)
 
 def main() -> None:
     options = _options()
+    # Where this process's own time is the cost, collections must not walk all that it imported.
+    gc.freeze()
     # Being told to stop cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:

@@ -56,23 +56,25 @@ class Artifacts:
     """In the order they were added, which puts parents before their children."""
 
     def __init__(self) -> None:
-        self._by_id: dict[str, tuple[int, Held[Any]]] = {}
+        self._all: list[Held[Any]] = []
+        self._positions: dict[str, int] = {}
         self._by_type: dict[type[Any], list[Held[Any]]] = {}
 
     def __iter__(self) -> Iterator[Held[Any]]:
-        return (held for _, held in self._by_id.values())
+        return iter(self._all)
 
     def __contains__(self, artifact: Held[Any] | str) -> bool:
         return id_of(artifact) in self._by_id
 
     def add(self, held: Held[Any]) -> None:
-        self._by_id[held.id] = len(self._by_id), held
+        self._positions[held.id] = len(self._all)
+        self._all.append(held)
         for kind in type(held.data).__mro__:
             self._by_type.setdefault(kind, []).append(held)
 
     def get(self, artifact: Held[Any] | str) -> Held[Any]:
         try:
-            return self._by_id[id_of(artifact)][1]
+            return self._all[self._positions[id_of(artifact)]]
         except (KeyError, TypeError):
             raise UsageError(f"this run has no artifact {artifact!r}") from None
 
@@ -81,11 +83,10 @@ class Artifacts:
         return self._by_type.get(kind, [])
 
     def ancestors(self, parents: Iterable[str]) -> list[Held[Any]]:
-        found: dict[int, Held[Any]] = {}
+        found: set[int] = set()
         waiting = list(parents)
         while waiting:
-            position, held = self._by_id[waiting.pop()]
-            if position not in found:
-                found[position] = held
-                waiting += held.parents
-        return [found[position] for position in sorted(found)]
+            if (position := self._positions[waiting.pop()]) not in found:
+                found.add(position)
+                waiting += self._all[position].parents
+        return [self._all[position] for position in sorted(found)]

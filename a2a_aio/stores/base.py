@@ -17,6 +17,10 @@ from .records import FORMAT_VERSION, Append, Mail, Page, Query, Record, Save, Wr
 
 logger = logging.getLogger("a2a_aio.stores")
 
+# From a request's bytes to its write.
+_TURNS_TO_QUEUE = 4
+_GATHER_SECONDS = 0.002
+
 # True: durably stored. False: refused, by its own condition. An error: it may be either.
 Outcome = bool | StoreError
 
@@ -77,9 +81,21 @@ class Store(ABC):
     async def _commit_queued(self) -> None:
         try:
             while self._writes:
+                await self._gather()
                 await self._commit_batch()
         finally:
             self._committer = None
+
+    async def _gather(self) -> None:
+        """Lets requests that have arrived reach the queue: a commit costs as much as many writes.
+
+        It waits on no timer, so an idle process loses only a few empty turns of its loop.
+        """
+        deadline, quiet_turns = self._oldest_queued + _GATHER_SECONDS, 0
+        while quiet_turns < _TURNS_TO_QUEUE and monotonic() < deadline:
+            queued = len(self._writes)
+            await asyncio.sleep(0)
+            quiet_turns = quiet_turns + 1 if len(self._writes) == queued else 0
 
     async def _commit_batch(self) -> None:
         writes, callbacks = self._writes, self._callbacks
