@@ -64,7 +64,7 @@ class Artifacts:
         return iter(self._all)
 
     def __contains__(self, artifact: Held[Any] | str) -> bool:
-        return id_of(artifact) in self._by_id
+        return id_of(artifact) in self._positions
 
     def add(self, held: Held[Any]) -> None:
         self._positions[held.id] = len(self._all)
