@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ..protocol.errors import (
@@ -38,7 +39,12 @@ from .turn import StaleSnapshotError, StreamEvent, Turn
 # The waits before each try at a cut stream. Together they outlast a server's restart.
 RECONNECT_SECONDS = (0, 0.05, 0.2, 0.5, 1, 1, 2, 2, 2, 2, 2, 2)
 
+_Take = Callable[[Event], StreamEvent | None]
+
 _CANCEL_SECONDS = 2
+_OVERLAP_CHUNKS = 4
+# After this many in a row, the text is taken to be repeating itself.
+_MAX_DOUBTS = 3
 _SUCCESSFUL = CLOSING - UNSUCCESSFUL
 
 
@@ -71,8 +77,8 @@ class Follower:
             task_id = request.message.task_id
             self.turn = Turn(request.message, task_id, pauses.answer(task_id))
         self._is_subscription = self._unsent is None
-        self._take: Callable[[Event], StreamEvent | None] = self.turn.take
-        self._failures = 0
+        self._take: _Take = self.turn.take
+        self._failures = self._doubts = 0
         self.last_error: A2AError | None = None
         # A resumed stream's last event, which waits until the text is checked against the store.
         self._closing: TaskStatusUpdateEvent | None = None
@@ -207,9 +213,28 @@ class Follower:
         if not isinstance(event, Task):
             return self._take(event)
         taken = self.turn.catch_up(event)
+        # Our own server, known by that extension, never repeats a snapshot's chunks.
+        if self._doubts < _MAX_DOUBTS and not self._remote.honours_keys:
+            self._take = partial(self._take_unless_repeated, event, self._take)
         if self._is_subscription or event.state not in CLOSING:
             self._failures = 0
         return taken
+
+    def _take_unless_repeated(
+        self, snapshot: Task, take: _Take, event: Event
+    ) -> StreamEvent | None:
+        """The official SDK may follow a snapshot with chunks that it holds already.
+
+        Text can also just repeat itself, and only a newer snapshot tells which this is.
+        """
+        if isinstance(event, TaskArtifactUpdateEvent):
+            name, text = event.artifact.artifact_id, event.artifact.text
+            had = "".join(each.text for each in snapshot.artifacts if each.artifact_id == name)
+            if event.append and text and text in had[-_OVERLAP_CHUNKS * len(text) :]:
+                self._doubts += 1
+                raise StaleSnapshotError(f"task {snapshot.id} may have repeated a chunk")
+            self._take, self._doubts = take, 0
+        return take(event)
 
     def _take_resumed(self, event: Event) -> StreamEvent | None:
         if isinstance(event, Task):

@@ -177,6 +177,10 @@ class Remote:
         if not (self._endpoints and operation in (SEND, STREAM)):
             # With no endpoint yet, it was the card that failed.
             return bool(self._endpoints) or self._no_card is None
+        return self.honours_keys
+
+    @property
+    def honours_keys(self) -> bool:
         extensions = self._found.card.capabilities.extensions if self._found else ()
         return any(extension.uri == IDEMPOTENCY for extension in extensions)
 

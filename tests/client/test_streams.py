@@ -135,6 +135,15 @@ async def test_any_number_of_cuts_lose_and_repeat_nothing(peer, client, seed):
     assert "".join(await texts(client.stream("hello"))) == "".join(words)
 
 
+@pytest.mark.parametrize("whole", ["abcdef", "abcdcdef"], ids=["sent twice", "said twice"])
+async def test_a_chunk_that_may_be_in_the_snapshot_is_settled_by_a_newer_one(peer, client, whole):
+    doubtful = [task("working", a="abcd"), chunk("cd"), chunk("ef"), DONE]
+    peer.on("message/stream", [WORKING, chunk("ab")])
+    peer.on("tasks/resubscribe", doubtful, [task("working", a=whole[:-2]), chunk("ef"), DONE])
+    peer.on("tasks/get", task("completed", a=whole))
+    assert "".join(await texts(client.stream("hello"))) == whole
+
+
 async def test_a_resumed_stream_stands_if_the_task_is_gone_by_its_end(peer, client):
     peer.on("message/stream", [WORKING, chunk("ab")])
     peer.on("tasks/resubscribe", [task("working", a="abc"), chunk("d"), DONE])
