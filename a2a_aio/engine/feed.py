@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from itertools import groupby
 from time import monotonic
+from typing import Any
 
 from ..protocol.errors import A2AError
 from ..protocol.fold import TaskFold, status_update
-from ..protocol.model import Event, Task
-from ..protocol.wire import Wire
+from ..protocol.model import Artifact, Event, Part, Task, TaskArtifactUpdateEvent
+from ..protocol.wire import ChunkTemplate, Wire
 
 # A reader that is behind takes batches together, until it has this much.
 _JOIN_BYTES = 16 * 1024
@@ -73,10 +75,12 @@ class Feed:
         "_readers",
         "_rested_at",
         "_tail",
+        "_templates",
         "_waiters",
         "end",
         "fold",
         "on_deserted",
+        "text_id",
     )
 
     def __init__(self, task: Task, dispatcher: Dispatcher) -> None:
@@ -84,8 +88,11 @@ class Feed:
         # The task once it has paused or finished, or why no one here will see that.
         self.end: Task | A2AError | None = None
         self.on_deserted: Callable[[], None] | None = None
+        # Of the artifact that holds this turn's text, once it has some.
+        self.text_id = ""
         self._dispatcher = dispatcher
-        self._pending: list[Event] = []
+        self._pending: list[Event | str] = []
+        self._templates: dict[Wire, ChunkTemplate] = {}
         self._rested_at = 0.0
         self._tail: _Batch | None = None
         self._readers: dict[Reader, None] = {}
@@ -104,9 +111,22 @@ class Feed:
     def audience(self) -> int:
         return len(self._readers) + len(self._waiters)
 
-    def publish(self, event: Event) -> None:
-        """Never waits, whatever the readers do."""
-        self.fold.apply(event)
+    def text_event(self, text: str, append: bool, is_last: bool = False) -> TaskArtifactUpdateEvent:
+        fold = self.fold
+        return TaskArtifactUpdateEvent(
+            task_id=fold.id,
+            context_id=fold.context_id,
+            artifact=Artifact(artifact_id=self.text_id, parts=[Part(text)]),
+            append=append,
+            last_chunk=is_last,
+        )
+
+    def publish(self, event: Event | str) -> None:
+        """Never waits, whatever the readers do. More of the turn's text comes bare."""
+        if isinstance(event, str):
+            self.fold.append_text(self.text_id, event)
+        else:
+            self.fold.apply(event)
         if self._readers:
             if not self._pending:
                 self._dispatcher.flush_soon(self)
@@ -142,9 +162,21 @@ class Feed:
             size = 0
             for reader in self._readers:
                 if reader.wire not in lines:
-                    lines[reader.wire] = encoded = reader.wire.lines(events, closed)
+                    lines[reader.wire] = encoded = self._encode(reader.wire, events, closed)
                     size = len(encoded)
             batch.next = self._tail = _Batch(batch.offset + size)
+
+    def _encode(self, wire: Wire, events: list[Any], closed: Task | None) -> bytes:
+        runs = []
+        for kind, run in groupby(events, type):
+            if kind is not str:
+                same = list(run)
+                runs.append(wire.lines(same, closed if same[-1] is events[-1] else None))
+                continue
+            if wire not in self._templates:
+                self._templates[wire] = ChunkTemplate(wire, self.text_event("", append=True))
+            runs.append(self._templates[wire].lines(run))
+        return b"\n".join(runs)
 
     def _wake_readers(self) -> None:
         for reader in list(self._readers):

@@ -9,14 +9,7 @@ from itertools import groupby
 from typing import Any
 
 from ..protocol.errors import A2AError, StoreError
-from ..protocol.model import (
-    Artifact,
-    Event,
-    Part,
-    Task,
-    TaskArtifactUpdateEvent,
-    TaskStatusUpdateEvent,
-)
+from ..protocol.model import Event, Task, TaskStatusUpdateEvent
 from ..stores.base import Outcome, Store
 from ..stores.records import STATE_CODES, UNLISTED, Append, Claim, Record, Save
 from . import stored
@@ -63,7 +56,6 @@ class Journal:
         "_failing_since",
         "_position",
         "_store",
-        "_text_id",
         "_unsaved",
         "_version",
         "_waiting",
@@ -93,8 +85,6 @@ class Journal:
         self._write_behind = write_behind
         self._version = version
         self._position = 0
-        # Of the artifact that holds this turn's text, once it has some.
-        self._text_id = ""
         # The events that no write holds yet. None until the first write, which holds them all.
         self._unsaved: list[Event | str] | None = None
         self._closing: tuple[Task, int] | None = None
@@ -188,22 +178,10 @@ class Journal:
         events: list[Any] = []
         for kind, group in groupby(noted, type):
             if kind is str:
-                events.append(self._text_event("".join(map(str, group)), True))
+                events.append(self.feed.text_event("".join(map(str, group)), append=True))
             else:
                 events += group
         return events
-
-    def _text_event(
-        self, text: str, append: bool, is_last: bool = False
-    ) -> TaskArtifactUpdateEvent:
-        fold = self.feed.fold
-        return TaskArtifactUpdateEvent(
-            task_id=fold.id,
-            context_id=fold.context_id,
-            artifact=Artifact(artifact_id=self._text_id, parts=[Part(text)]),
-            append=append,
-            last_chunk=is_last,
-        )
 
     def _record(self, task: Task, state: int, node: str | None) -> Record:
         record = stored.record_of(task, self.owner, self._version + 1)

@@ -195,37 +195,38 @@ class Run(Journal):
     def _emit(self, item: Any, is_last: bool) -> None:
         if item is None or self._closing:
             return
-        fold, limits = self.feed.fold, self.runs.limits
+        feed, limits = self.feed, self.runs.limits
+        event: Event | str
         if isinstance(item, str):
             if not item:
                 return
             # Encoding also refuses a lone surrogate, which JSON cannot carry.
             self._output_bytes += len(item) if item.isascii() else len(item.encode())
-            is_more = bool(self._text_id)
-            if not is_more:
-                self._text_id = f"turn-{len(self.turns) + 1}"
             # An enum member or other subclass would not be encoded as its text.
-            text = str.__str__(item)
-            event = self._text_event(text, is_more, is_last)
-            noted: Event | str = text if is_more else event
+            event = text = str.__str__(item)
+            if not feed.text_id:
+                feed.text_id = f"turn-{len(self.turns) + 1}"
+                event = feed.text_event(text, False, is_last)
+            elif is_last:
+                event = feed.text_event(text, True, is_last)
         elif type(item) is Part and isinstance(item.text, str) and item == Part(item.text):
             self._emit(item.text, is_last)
             return
         else:
+            fold = feed.fold
             update = output.artifact_update(item, fold.id, fold.context_id)
             event, size = output.checked_update(update, limits.max_nesting)
             self._output_bytes += size
             if event.append and not fold.has_artifact(event.artifact.artifact_id):
                 # Other clients drop or refuse a chunk for an artifact that was never opened.
                 event = replace(event, append=False)
-            noted = event
         if self._output_bytes > limits.max_output_bytes:
             raise TaskFailed(
                 f"The output passed the limit of {limits.max_output_bytes} bytes "
                 "(max_output_bytes)."
             )
-        self.feed.publish(event)
-        self.note(noted)
+        feed.publish(event)
+        self.note(event)
 
     def _own(self, message: Message, task_id: str | None) -> Message:
         message = output.agent_message(message, task_id, self.feed.fold.context_id)

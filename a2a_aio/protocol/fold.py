@@ -19,6 +19,7 @@ from .model import (
 
 # Joining now and then keeps a long stream's memory near the size of its text.
 _PIECES_PER_BLOCK = 512
+_PLAIN_TEXT = Part("")
 
 
 def _continues(last: Part, part: Part) -> bool:
@@ -49,13 +50,10 @@ class _Draft:
         for part in more.parts:
             if parts and _continues(parts[-1], part):
                 assert part.text is not None
-                self._pieces.append(part.text)
+                self.add_text(part.text)
             else:
                 self._join()
                 parts.append(part)
-        if len(self._pieces) >= _PIECES_PER_BLOCK:
-            self._blocks.append("".join(self._pieces))
-            self._pieces.clear()
         if more.metadata or more.name or more.description:
             head = self._head
             self._head = replace(
@@ -64,6 +62,16 @@ class _Draft:
                 description=more.description or head.description,
                 metadata=(head.metadata or {}) | (more.metadata or {}) or None,
             )
+
+    def is_continued_by(self, part: Part) -> bool:
+        return bool(self._parts) and _continues(self._parts[-1], part)
+
+    def add_text(self, text: str) -> None:
+        pieces = self._pieces
+        pieces.append(text)
+        if len(pieces) >= _PIECES_PER_BLOCK:
+            self._blocks.append("".join(pieces))
+            pieces.clear()
 
     def _join(self) -> None:
         if self._pieces or self._blocks:
@@ -110,6 +118,14 @@ class TaskFold:
         else:
             assert isinstance(event, Task)
             TaskFold.__init__(self, event)
+
+    def append_text(self, artifact_id: str, text: str) -> None:
+        """Takes in a chunk of plain text, for an artifact that this turn has written to."""
+        draft = self._artifacts.get(artifact_id)
+        if type(draft) is _Draft and draft.is_continued_by(_PLAIN_TEXT):
+            draft.add_text(text)
+        else:
+            self._add(Artifact(artifact_id=artifact_id, parts=[Part(text)]), append=True)
 
     def begin_turn(self) -> None:
         """Files the question under history, and the artifacts so far under earlier turns."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
@@ -38,6 +38,22 @@ class Wire(msgspec.Struct, frozen=True, eq=False):
         if closed and isinstance(last := events[-1], TaskStatusUpdateEvent):
             written[-1] = self.closing(last, closed)
         return escape_line_ends(_encoder.encode_lines(written)[:-1])
+
+
+class ChunkTemplate:
+    """Writes the lines of chunks that differ only in their text, with no event built for each."""
+
+    __slots__ = ("_after", "_before", "_between")
+
+    def __init__(self, wire: Wire, with_empty_text: Event) -> None:
+        # No id can hold this, as the quotes inside a JSON string are escaped.
+        before, self._after = wire.lines([with_empty_text]).split(b'"text":""')
+        self._before = before + b'"text":'
+        self._between = b"%b\n%b" % (self._after, self._before)
+
+    def lines(self, texts: Iterable[Any]) -> bytes:
+        strings = escape_line_ends(_encoder.encode_lines(texts)[:-1])
+        return self._before + strings.replace(b"\n", self._between) + self._after
 
 
 V1 = Wire("1.0", lambda op: op.name, lambda value: value, wrap, lambda event, _: wrap(event))

@@ -104,6 +104,23 @@ async def test_unicode_line_ends_are_escaped_in_frames(start):
     assert (await agent.events(text))[2].brief == text
 
 
+async def test_chunks_and_ids_that_look_like_framing_stay_text(start):
+    chunks = ["first", "a\u2028b\u0085", "\n", '"text":""', "\\n\r\n\ndata: x", "%b", "last"]
+    context_id = '","text":"" %b'
+
+    async def handler(ctx):
+        for chunk in chunks:
+            yield chunk
+
+    agent = await start(handler)
+    frames = await (await agent.stream("go", contextId=context_id)).response.text()
+    assert len(frames.splitlines()) == 2 * (len(chunks) + 3)
+    events = await agent.events("go", contextId=context_id)
+    updates = [event for event in events if event.kind == "artifact"]
+    assert [update.brief for update in updates] == chunks
+    assert {update["contextId"] for update in updates} == {context_id}
+
+
 async def test_the_body_limit_counts_declared_chunked_and_gzipped_bytes(serve, http):
     async def chunks():
         for _ in range(20):
