@@ -23,6 +23,7 @@ from a2a_aio.delegation import Teams
 from a2a_aio.protocol.lifecycle import MOVES
 from tests.manual import PAGES, blocks_of
 from tests.programs import ROOT, find_program, free_port, listening
+from tests.wire import until
 
 README = ROOT / "README.md"
 # Commands that are not run, by how they begin.
@@ -48,7 +49,17 @@ PRINTS = {
 }
 # Any other program might call a host that this test cannot see in its arguments.
 RUNNABLE = re.compile(r"(export \w+=\$\(|(echo|printf) [^|]*\| )?(a2a-aio|gunicorn) ")
-SERVERS = {"a2a-aio serve": "--port {}", "gunicorn": "--bind 127.0.0.1:{}"}
+SERVERS = {"a2a-aio serve": "--port {}", "gunicorn": "--bind 127.0.0.1:{} --no-control-socket"}
+# Each worker leaves a file once it runs, under its parent's id and its own.
+APP = """
+import os, pathlib, a2a_aio
+
+async def note_start(app):
+    pathlib.Path(f"{os.getppid()}.{os.getpid()}.started").touch()
+
+app = a2a_aio.create_app(cook)
+app.on_startup.append(note_start)
+"""
 LOCAL_ADDRESS = re.compile(r"(?:localhost|127\.0\.0\.1):(\d+)")
 
 
@@ -161,9 +172,15 @@ def is_run(command):
 
 def write_files_that_pages_assume():
     handler = blocks_of(README, "python")[0].text
-    Path("chef.py").write_text(f"{handler}\nimport a2a_aio\napp = a2a_aio.create_app(cook)\n")
+    Path("chef.py").write_text(handler + APP)
     Path("soup.pdf").write_bytes(b"%PDF-1.7\n")
     shutil.copy(ROOT / "examples/closed_deployment.py", ".")
+
+
+async def all_workers_started(parent, command):
+    """A worker that gunicorn is still booting can miss the signal to stop."""
+    count = int(re.search(r"--workers (\d+)", command)[1])
+    await until(lambda: len(list(Path().glob(f"{parent.pid}.*.started"))) == count)
 
 
 @pages_with("console", "sh")
@@ -182,7 +199,10 @@ async def test_commands_run_and_print_what_is_shown(page, ports):
                 port = ports["8000"] = free_port()
                 env["BASE_URL"] = f"http://127.0.0.1:{port}"
                 line = f"exec {ports.moved(command).rstrip('& ')} {SERVERS[start].format(port)}"
-                await servers.enter_async_context(listening(port, "bash", "-c", line, env=env))
+                running = listening(port, "bash", "-c", line, env=env)
+                server = await servers.enter_async_context(running)
+                if start == "gunicorn":
+                    await all_workers_started(server, line)
                 if "closed_deployment" in line:
                     continue  # The page's next commands call it, with a token.
                 # An open port does not show that the agent works.
