@@ -46,14 +46,13 @@ class _Draft:
         self._pieces: list[str] = []
 
     def extend(self, more: Artifact) -> None:
-        parts = self._parts
         for part in more.parts:
-            if parts and _continues(parts[-1], part):
+            if self.is_continued_by(part):
                 assert part.text is not None
                 self.add_text(part.text)
             else:
                 self._join()
-                parts.append(part)
+                self._parts.append(part)
         if more.metadata or more.name or more.description:
             head = self._head
             self._head = replace(
