@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from os.path import commonprefix
 from typing import Any
 
 import msgspec
 
 from ..client.responses import error_in
+from ..protocol.chunks import ChunkReader
 from ..protocol.errors import A2AError, ProtocolError
 from ..protocol.fold import TaskFold
 from ..protocol.lifecycle import TaskState
@@ -57,7 +60,11 @@ def read_event(
     return result.event if isinstance(result, StreamResponse) else result
 
 
-def as_answer(event: Event) -> Answer:
+def stream_reader(*, enveloped: bool) -> ChunkReader:
+    return ChunkReader(partial(read_event, enveloped=enveloped))
+
+
+def as_answer(event: Event | str | None) -> Answer:
     if not isinstance(event, Answer):
         raise WrongAnswer(f"expected a task or a message, got a {type(event).__name__}")
     return event
@@ -68,16 +75,21 @@ class Transcript:
 
     def __init__(self, *, enveloped: bool) -> None:
         self.chunks = 0
-        self._enveloped = enveloped
+        self._reader = stream_reader(enveloped=enveloped)
+        self._add_text: Callable[[str], None]
         self._fold: TaskFold | None = None
         self._reply: Message | None = None
 
     def take(self, events: list[bytes]) -> None:
-        for data in events:
-            event = read_event(data, enveloped=self._enveloped)
-            if self._fold:
+        for event in map(self._reader.read, events):
+            if isinstance(event, str):
+                self._add_text(event)
+                self.chunks += 1
+            elif self._fold and event:
                 self._fold.apply(event)
-                self.chunks += type(event) is TaskArtifactUpdateEvent
+                if type(event) is TaskArtifactUpdateEvent:
+                    self._add_text = self._fold.text_adder(event.artifact.artifact_id)
+                    self.chunks += 1
             elif isinstance(first := as_answer(event), Task):
                 self._fold = TaskFold(first)
             else:

@@ -11,7 +11,7 @@ from ..client.turn import is_beat
 from ..protocol.errors import A2AError, TransportError
 from ..protocol.lifecycle import CLOSING, PAUSED, UNSUCCESSFUL
 from ..protocol.model import Message, TaskArtifactUpdateEvent, TaskStatus
-from .answers import Refusal, WrongAnswer, read_event
+from .answers import Refusal, WrongAnswer, stream_reader
 from .connection import Connection
 from .plan import Plan
 from .tally import Tally
@@ -72,7 +72,6 @@ class Attempt:
         self._due = due
         self._on_begun = on_begun
         self._is_idle = caller.plan.mode == "idle"
-        self._enveloped = True
         self._status: TaskStatus | None = None
         self._heard_at: float | None = None
         self._chunk_at: float | None = None
@@ -111,7 +110,7 @@ class Attempt:
     async def _exchange(self) -> tuple[str, str] | None:
         caller, connection = self._caller, None
         request = caller.request(caller.plan.message)
-        self._enveloped = request.enveloped
+        self._reader = stream_reader(enveloped=request.enveloped)
         self._deadline = asyncio.timeout(self._due + caller.plan.timeout - perf_counter())
         try:
             async with self._deadline:
@@ -179,9 +178,8 @@ class Attempt:
             self._begin(now)
         gap = self._hear(now)
         try:
-            for data in events:
-                event = read_event(data, enveloped=self._enveloped)
-                if isinstance(event, TaskArtifactUpdateEvent):
+            for event in filter(None, map(self._reader.read, events)):
+                if isinstance(event, (str, TaskArtifactUpdateEvent)):
                     chunks += 1
                     if self._status is None:
                         self._closed_at = None

@@ -3,6 +3,6 @@
 from .client import A2AClient
 from .conversation import Conversation
 from .stream import Stream
-from .turn import StreamEvent
+from .stream_event import StreamEvent
 
 __all__ = ["A2AClient", "Conversation", "Stream", "StreamEvent"]

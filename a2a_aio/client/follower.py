@@ -30,16 +30,17 @@ from ..protocol.operations import (
     SendMessageRequest,
     TaskRequest,
 )
-from .http import Deadline, Headers
+from .events import Events
+from .http import NETWORK_ERRORS, Deadline, Headers, cut
 from .pauses import Pauses
 from .remote import Remote
-from .responses import Events
-from .turn import StaleSnapshotError, StreamEvent, Turn
+from .stream_event import StreamEvent
+from .turn import StaleSnapshotError, Turn
 
 # The waits before each try at a cut stream. Together they outlast a server's restart.
 RECONNECT_SECONDS = (0, 0.05, 0.2, 0.5, 1, 1, 2, 2, 2, 2, 2, 2)
 
-_Take = Callable[[Event], StreamEvent | None]
+_Take = Callable[[Event | str], StreamEvent | None]
 
 _CANCEL_SECONDS = 2
 _OVERLAP_CHUNKS = 4
@@ -57,6 +58,23 @@ def _may_pass(error: A2AError) -> bool:
 
 
 class Follower:
+    __slots__ = (
+        "_closing",
+        "_deadline",
+        "_doubts",
+        "_failures",
+        "_has_gap",
+        "_headers",
+        "_is_subscription",
+        "_pauses",
+        "_remote",
+        "_take",
+        "_timeout",
+        "_unsent",
+        "last_error",
+        "turn",
+    )
+
     def __init__(
         self,
         remote: Remote,
@@ -101,10 +119,10 @@ class Follower:
                     tries_without_text += 1
                     await deadline.bound(asyncio.sleep(wait))
                 source = await deadline.bound(self._open())
-                while not (turn.is_over or self._closing) and (
-                    batch := await deadline.bound(source.read())
-                ):
-                    for received in batch:
+                while not (turn.is_over or self._closing) and (source.ready or source.response):
+                    for received in source.ready or source.decode(
+                        await deadline.bound(source.receive())
+                    ):
                         event = self._take(received)
                         if turn.is_over:
                             self._note_end()
@@ -114,11 +132,16 @@ class Follower:
                             yield event
                         if turn.is_over or self._closing:
                             break
+                    source.ready = None
                 await source.linger()
                 if event := await deadline.bound(self._settle()):
                     yield event
             except A2AError as error:
                 self._count_failure(error)
+            except NETWORK_ERRORS as error:
+                if not (source and source.response):
+                    raise
+                self._count_failure(cut(source.response, error))
             finally:
                 if source:
                     source.close()
@@ -189,16 +212,16 @@ class Follower:
                 events: Events = await self._remote.call(STREAM, request, self._headers)
                 return events
         self.turn.expect_outcome()
-        return Events([(await self._remote.call(SEND, request, self._headers)).event])
+        return Events((await self._remote.call(SEND, request, self._headers)).event)
 
     async def _subscribe(self, request: TaskRequest) -> Events:
         if await self._remote.may_stream(self._headers):
             # Servers refuse a finished task in many ways. The get repeats any real error.
             with suppress(ProtocolError):
                 events: Events = await self._read(SUBSCRIBE, request)
-                if await events.wait():
+                if events.ready:
                     return events
-        return Events([await self._read(GET, request)])
+        return Events(await self._read(GET, request))
 
     def _read(self, operation: Operation, request: TaskRequest) -> Awaitable[Any]:
         """Once a task is known, healing does its own retrying."""
@@ -206,7 +229,7 @@ class Follower:
             return self._remote.call_once(operation, request, self._headers, {})
         return self._remote.call(operation, request, self._headers)
 
-    def _take_first(self, event: Event) -> StreamEvent | None:
+    def _take_first(self, event: Event | str) -> StreamEvent | None:
         # 0.3 lets a subscription open with no snapshot. Its chunks then fit nowhere.
         self._has_gap = not isinstance(event, Task)
         self._take = self._take_resumed if self.turn.fold or self._has_gap else self.turn.take
@@ -221,7 +244,7 @@ class Follower:
         return taken
 
     def _take_unless_repeated(
-        self, snapshot: Task, take: _Take, event: Event
+        self, snapshot: Task, take: _Take, event: Event | str
     ) -> StreamEvent | None:
         """The official SDK may follow a snapshot with chunks that it holds already.
 
@@ -236,13 +259,13 @@ class Follower:
             self._take, self._doubts = take, 0
         return take(event)
 
-    def _take_resumed(self, event: Event) -> StreamEvent | None:
+    def _take_resumed(self, event: Event | str) -> StreamEvent | None:
         if isinstance(event, Task):
             return self._take_first(event)
         if isinstance(event, TaskStatusUpdateEvent) and event.status.state in _SUCCESSFUL:
             self._closing = event
             return None
         self._failures = 0
-        if self._has_gap and isinstance(event, TaskArtifactUpdateEvent):
+        if self._has_gap and isinstance(event, TaskArtifactUpdateEvent | str):
             return None
         return self.turn.take(event)

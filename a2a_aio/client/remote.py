@@ -43,8 +43,9 @@ from .discovery import (
     find_card,
     under,
 )
+from .events import Events
 from .http import Headers, Http, extensions_in
-from .responses import Events, read_result
+from .responses import read_result
 from .retries import Retries
 
 if TYPE_CHECKING:

@@ -1,8 +1,7 @@
-"""Reads a response of either binding as a result, a stream of events, or an error."""
+"""Reads a response of either binding as a result, an event or an error."""
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -12,7 +11,6 @@ from aiohttp import ClientResponse
 
 from ..protocol.errors import (
     ERRORS_BY_CODE,
-    A2AError,
     InternalError,
     InvalidAgentResponseError,
     InvalidParamsError,
@@ -23,15 +21,13 @@ from ..protocol.errors import (
 from ..protocol.model import Event, StreamResponse
 from ..protocol.operations import DELETE_PUSH, EXTENDED_CARD, STREAM, Operation
 from ..protocol.reading import convert, parse
-from ..protocol.sse import SSEParser
-from .http import MAX_RESPONSE_BYTES, NETWORK_ERRORS, cut, describe, read_body, refusal
+from ..protocol.tolerance import names_an_event
+from .http import describe, read_body, refusal
 
 SSE = "text/event-stream"
 JSON = "application/json"
 # Refusals of the request as HTTP. Their status says more than any A2A error in the body.
 _HTTP_REFUSALS = (401, 403, 408, 413, 429, 502, 503, 504)
-# How long the end of a body may trail its closing event, for the connection to be used again.
-_LINGER_SECONDS = 0.05
 
 _CODES_BY_NAME = {kind.reason: code for code, kind in ERRORS_BY_CODE.items()} | {
     "INVALID_ARGUMENT": InvalidParamsError.code,
@@ -133,7 +129,14 @@ async def read_result(response: ClientResponse, form: Form, operation: Operation
     return _converted(form.result_in(reply_in(response, body)), operation.result)
 
 
-def _read_event(data: bytes) -> Event | None:
+def read_event(form: Form, data: bytes) -> Event | None:
+    try:
+        return form.event_of(form.decoders[STREAM](data))
+    except (ValueError, RecursionError):
+        return _read_unusual_event(data)
+
+
+def _read_unusual_event(data: bytes) -> Event | None:
     """None for what servers put between events, such as `[DONE]` or a ping with data."""
     if not data.lstrip().startswith(b"{"):
         return None
@@ -145,89 +148,15 @@ def _read_event(data: bytes) -> Event | None:
         with suppress(InvalidParamsError):
             return convert(reply, StreamResponse).event
         if "error" not in reply:
-            return None
-    event: Event = _converted(enveloped_result(reply), StreamResponse).event
+            return _event_in(reply) if names_an_event(reply) else None
+    return _event_in(enveloped_result(reply))
+
+
+def _event_in(result: Any) -> Event:
+    event: Event = _converted(result, StreamResponse).event
     return event
 
 
-class Events:
-    """The events of one response. Made from a list, it is a response that is already over."""
-
-    _form: Form
-
-    def __init__(self, ready: list[Event]) -> None:
-        self._ready = ready
-        self._response: ClientResponse | None = None
-        self._parser = SSEParser(MAX_RESPONSE_BYTES)
-        self._error: A2AError | None = None
-
-    @classmethod
-    async def open(cls, response: ClientResponse, form: Form) -> Events:
-        """Returns once the first event has come."""
-        if response.content_type.endswith(("/json", "+json")) or response.status >= 300:
-            reply = reply_in(response, await read_body(response))
-            return cls([_converted(form.result_in(reply), StreamResponse).event])
-        events = cls([])
-        events._response, events._form = response, form
-        try:
-            if response.content_type != SSE:
-                raise InvalidAgentResponseError(f"{describe(response)} where {SSE} was expected")
-            # A refusal may come as the first event, and must be raised as any other call's is.
-            await events.wait()
-        except BaseException:
-            events.close()
-            raise
-        return events
-
-    async def read(self) -> list[Event]:
-        """The events that have arrived, waiting for at least one; none at the end."""
-        while not self._ready:
-            if self._error:
-                raise self._error
-            if (response := self._response) is None:
-                break
-            try:
-                chunk = await response.content.readany()
-            except NETWORK_ERRORS as error:
-                raise cut(response, error) from error
-            if chunk:
-                self._decode(self._parser.feed(chunk))
-            else:
-                # Some servers leave out the last blank line. Half an event is only a cut.
-                self._decode(self._parser.feed(b"\n\n"))
-                if isinstance(self._error, InvalidAgentResponseError):
-                    self._error = None
-                self.close()
-        ready, self._ready = self._ready, []
-        return ready
-
-    async def wait(self) -> bool:
-        """Whether there is another event."""
-        self._ready = await self.read()
-        return bool(self._ready)
-
-    def _decode(self, frames: list[bytes]) -> None:
-        decode, event_of = self._form.decoders[STREAM], self._form.event_of
-        for data in frames:
-            try:
-                event: Event | None = event_of(decode(data))
-            except (ValueError, RecursionError):
-                try:
-                    event = _read_event(data)
-                except A2AError as error:
-                    # It waits its turn, behind the events that came before it.
-                    self._error = error
-                    return
-            if event is not None:
-                self._ready.append(event)
-
-    async def linger(self) -> None:
-        if self._response and not self._response.content.is_eof():
-            with suppress(TimeoutError, A2AError):
-                async with asyncio.timeout(_LINGER_SECONDS):
-                    await read_body(self._response)
-
-    def close(self) -> None:
-        if self._response:
-            self._response.release()
-            self._response = None
+async def read_only_event(response: ClientResponse, form: Form) -> Event:
+    """Of a stream that was answered with plain JSON."""
+    return _event_in(form.result_in(reply_in(response, await read_body(response))))

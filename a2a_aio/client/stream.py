@@ -11,7 +11,7 @@ from weakref import WeakSet
 from ..protocol.errors import A2AError
 from ..protocol.model import Message, Task
 from .follower import Follower
-from .turn import StreamEvent
+from .stream_event import StreamEvent
 
 
 class Stream:

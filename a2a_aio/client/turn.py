@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections import OrderedDict
+from collections.abc import Callable
 from itertools import takewhile
 
 import msgspec
 from msgspec.structs import replace
 
+from ..protocol.chunks import appended_text
 from ..protocol.errors import InvalidAgentResponseError
 from ..protocol.fold import TaskFold, missing_output
 from ..protocol.lifecycle import CLOSING, PAUSED, UNSUCCESSFUL, TaskState
@@ -25,6 +26,8 @@ from ..protocol.model import (
 )
 from ..protocol.wire import encode
 from .pauses import Pause, names_its_turns, with_earlier
+from .stream_event import StreamEvent
+from .transcript import Transcript
 
 # What a stream may add to its task, so that an endless one cannot fill the memory.
 MAX_TURN_BYTES = 512 * 2**20
@@ -34,49 +37,18 @@ _WORKING = TaskStatus(TaskState.WORKING)
 _BEAT_TEXT = re.compile(r"Processing\.\.\. \([\d.]+s elapsed\)")
 
 
-class StreamEvent(msgspec.Struct, frozen=True, gc=False):
-    """`text` is new answer text, `progress` a working update's, `event` what the agent sent."""
-
-    event: Event
-    state: TaskState
-    text: str = ""
-    progress: str = ""
-
-
 class StaleSnapshotError(InvalidAgentResponseError):
     """A snapshot from before what was delivered. A later one may have caught up."""
 
 
-class _Transcript:
-    """Puts chunks in the order of `Task.text`: an artifact waits until the one before is whole."""
+class _Run(msgspec.Struct, gc=False):
+    """What it takes to go on from `chunk` with bare text."""
 
-    def __init__(self) -> None:
-        self.current: str | None = None
-        self._held: OrderedDict[str, list[str]] = OrderedDict()
-        self._whole: set[str] = set()
-
-    def add(self, name: str, text: str, is_last: bool) -> str:
-        if is_last:
-            self._whole.add(name)
-        if name != self.current and text:
-            self._held.setdefault(name, []).append(text)
-            text = ""
-        return text + self.release() if self._held else text
-
-    def restart(self, name: str, text: str) -> str:
-        """Text that is out cannot be taken back, so its replacement starts a new line."""
-        if self._held.pop(name, None) or name != self.current:
-            return text
-        return text and f"\n{text}"
-
-    def release(self, everything: bool = False) -> str:
-        pieces = []
-        while self._held and (everything or self.current is None or self.current in self._whole):
-            if self.current is not None:
-                pieces.append("\n")
-            self.current, held = self._held.popitem(last=False)
-            pieces += held
-        return "".join(pieces)
+    chunk: TaskArtifactUpdateEvent
+    state: TaskState
+    add_text: Callable[[str], None]
+    # The artifact's id, if its text has to wait for another's.
+    waits_as: str | None
 
 
 def is_beat(event: Task | TaskStatusUpdateEvent) -> bool:
@@ -93,6 +65,24 @@ class Turn:
     task stood before that message, where the client saw it.
     """
 
+    __slots__ = (
+        "_continues",
+        "_expects_outcome",
+        "_held_bytes",
+        "_pause",
+        "_run",
+        "_saw_snapshot",
+        "_sent",
+        "_transcript",
+        "_waiting",
+        "fold",
+        "is_over",
+        "reply",
+        "task_id",
+    )
+
+    _run: _Run
+
     def __init__(self, sent: Message | None, task_id: str | None, pause: Pause | None) -> None:
         self.task_id = task_id
         self.reply: Message | None = None
@@ -105,15 +95,17 @@ class Turn:
         self._waiting: Pause | None = None
         self._saw_snapshot = False
         self._expects_outcome = False
-        self._transcript = _Transcript()
+        self._transcript = Transcript()
         self._held_bytes = 0
 
-    def take(self, event: Event) -> StreamEvent | None:
+    def take(self, event: Event | str) -> StreamEvent | None:
         """The event as the caller gets it, or None if it is to be hidden."""
-        fold = self.fold
-        # Nearly every event is one more chunk, so that case comes first.
-        if type(event) is TaskArtifactUpdateEvent and fold and not self._waiting:
-            return StreamEvent(event, fold.status.state, self._output(fold, event))
+        if isinstance(event, str):
+            run = self._run
+            self._hold(len(event))
+            run.add_text(event)
+            text = event if run.waits_as is None else self._transcript.add(run.waits_as, event)
+            return StreamEvent(run.chunk, run.state, text, "", event)
         if isinstance(event, Task):
             return self._snapshot(event, healing=False)
         if isinstance(event, Message):
@@ -122,7 +114,7 @@ class Turn:
             return None
         fold = self._begin(event.task_id, event.context_id)
         if isinstance(event, TaskArtifactUpdateEvent):
-            return self.take(event)
+            return self._chunk(fold, event)
         if event.metadata:
             self._hold(len(encode(event.metadata)))
         fold.apply(event)
@@ -166,9 +158,17 @@ class Turn:
         self.reply, self.fold, self.is_over = message, None, True
         return StreamEvent(message, TaskState.COMPLETED, message.text)
 
+    def _chunk(self, fold: TaskFold, update: TaskArtifactUpdateEvent) -> StreamEvent:
+        name, state = update.artifact.artifact_id, fold.status.state
+        event = StreamEvent(update, state, self._output(fold, update))
+        if appended_text(update):
+            waits_as = None if name == self._transcript.current else name
+            self._run = _Run(update, state, fold.text_adder(name), waits_as)
+        return event
+
     def _output(self, fold: TaskFold, update: TaskArtifactUpdateEvent) -> str:
-        name, parts = update.artifact.artifact_id, update.artifact.parts
-        if update.append and len(parts) == 1 and (text := parts[0].text) and not parts[0].metadata:
+        name = update.artifact.artifact_id
+        if text := appended_text(update):
             self._hold(len(text))
         else:
             self._hold(len(encode(update)))
@@ -218,7 +218,7 @@ class Turn:
             marked = replace(marked, artifacts=[])
         event = self._merge(marked, task)
         if before and not self.is_over and (task.status == before or is_beat(task)):
-            return replace(event, progress="") if event.text else None
+            return StreamEvent(task, event.state, event.text) if event.text else None
         return event
 
     def _is_old_pause(self, task: Task) -> bool:

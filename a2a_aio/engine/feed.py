@@ -8,10 +8,11 @@ from itertools import groupby
 from time import monotonic
 from typing import Any
 
+from ..protocol.chunks import ChunkWriter
 from ..protocol.errors import A2AError
 from ..protocol.fold import TaskFold, status_update
 from ..protocol.model import Artifact, Event, Part, Task, TaskArtifactUpdateEvent
-from ..protocol.wire import ChunkTemplate, Wire
+from ..protocol.wire import Wire
 
 # A reader that is behind takes batches together, until it has this much.
 _JOIN_BYTES = 16 * 1024
@@ -70,12 +71,13 @@ class Feed:
     """A task as it stands, and everyone who waits for what happens to it next."""
 
     __slots__ = (
+        "_add_text",
+        "_chunk_writers",
         "_dispatcher",
         "_pending",
         "_readers",
         "_rested_at",
         "_tail",
-        "_templates",
         "_waiters",
         "end",
         "fold",
@@ -90,9 +92,10 @@ class Feed:
         self.on_deserted: Callable[[], None] | None = None
         # Of the artifact that holds this turn's text, once it has some.
         self.text_id = ""
+        self._add_text: Callable[[str], None] | None = None
         self._dispatcher = dispatcher
         self._pending: list[Event | str] = []
-        self._templates: dict[Wire, ChunkTemplate] = {}
+        self._chunk_writers: dict[Wire, ChunkWriter] = {}
         self._rested_at = 0.0
         self._tail: _Batch | None = None
         self._readers: dict[Reader, None] = {}
@@ -124,9 +127,14 @@ class Feed:
     def publish(self, event: Event | str) -> None:
         """Never waits, whatever the readers do. More of the turn's text comes bare."""
         if isinstance(event, str):
-            self.fold.append_text(self.text_id, event)
+            if add_text := self._add_text:
+                add_text(event)
+            else:
+                self.fold.apply(self.text_event(event, append=True))
+                self._add_text = self.fold.text_adder(self.text_id)
         else:
             self.fold.apply(event)
+            self._add_text = None
         if self._readers:
             if not self._pending:
                 self._dispatcher.flush_soon(self)
@@ -173,9 +181,9 @@ class Feed:
                 same = list(run)
                 runs.append(wire.lines(same, closed if same[-1] is events[-1] else None))
                 continue
-            if wire not in self._templates:
-                self._templates[wire] = ChunkTemplate(wire, self.text_event("", append=True))
-            runs.append(self._templates[wire].lines(run))
+            if wire not in self._chunk_writers:
+                self._chunk_writers[wire] = ChunkWriter(wire, self.text_event("", append=True))
+            runs.append(self._chunk_writers[wire].lines(run))
         return b"\n".join(runs)
 
     def _wake_readers(self) -> None:

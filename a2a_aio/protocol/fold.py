@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from .lifecycle import PAUSED, RUNNING
@@ -19,7 +21,6 @@ from .model import (
 
 # Joining now and then keeps a long stream's memory near the size of its text.
 _PIECES_PER_BLOCK = 512
-_PLAIN_TEXT = Part("")
 
 
 def _continues(last: Part, part: Part) -> bool:
@@ -47,7 +48,7 @@ class _Draft:
 
     def extend(self, more: Artifact) -> None:
         for part in more.parts:
-            if self.is_continued_by(part):
+            if self._parts and _continues(self._parts[-1], part):
                 assert part.text is not None
                 self.add_text(part.text)
             else:
@@ -61,9 +62,6 @@ class _Draft:
                 description=more.description or head.description,
                 metadata=(head.metadata or {}) | (more.metadata or {}) or None,
             )
-
-    def is_continued_by(self, part: Part) -> bool:
-        return bool(self._parts) and _continues(self._parts[-1], part)
 
     def add_text(self, text: str) -> None:
         pieces = self._pieces
@@ -118,13 +116,9 @@ class TaskFold:
             assert isinstance(event, Task)
             TaskFold.__init__(self, event)
 
-    def append_text(self, artifact_id: str, text: str) -> None:
-        """Takes in a chunk of plain text, for an artifact that this turn has written to."""
-        draft = self._artifacts.get(artifact_id)
-        if type(draft) is _Draft and draft.is_continued_by(_PLAIN_TEXT):
-            draft.add_text(text)
-        else:
-            self._add(Artifact(artifact_id=artifact_id, parts=[Part(text)]), append=True)
+    def text_adder(self, artifact_id: str) -> Callable[[str], None]:
+        """Takes more of the text that was just applied. It is good until the next update."""
+        return self._draft(artifact_id).add_text
 
     def begin_turn(self) -> None:
         """Files the question under history, and the artifacts so far under earlier turns."""
@@ -136,13 +130,16 @@ class TaskFold:
 
     def _add(self, artifact: Artifact, append: bool) -> None:
         name = artifact.artifact_id
-        known = self._artifacts.get(name) if append else None
-        if known is None:
+        if append and name in self._artifacts:
+            self._draft(name).extend(artifact)
+        else:
             self._artifacts[name] = artifact
-            return
+
+    def _draft(self, artifact_id: str) -> _Draft:
+        known = self._artifacts[artifact_id]
         if isinstance(known, Artifact):
-            known = self._artifacts[name] = _Draft(known)
-        known.extend(artifact)
+            known = self._artifacts[artifact_id] = _Draft(known)
+        return known
 
     def _claim_for_this_turn(self, artifact_id: str) -> None:
         assert self.metadata is not None

@@ -38,6 +38,7 @@ _EVENT_NAMES = {
     "status-update": "statusUpdate",
     "artifact-update": "artifactUpdate",
 }
+_EVENT_KEYS = {*_EVENT_NAMES.values(), "status_update", "artifact_update", "artifact"}
 
 
 def _enum(names: dict[str | int, Any], prefix: str) -> Mend:
@@ -135,6 +136,11 @@ def _task(task: Json) -> Json:
     if isinstance(history := task.get("history"), list):
         task["history"] = [_agent_message(message) for message in history]
     return task
+
+
+def names_an_event(json: Json) -> bool:
+    """Whether this is meant as an event, readable or not, and is no server's own kind of ping."""
+    return str(json.get("kind")) in _EVENT_NAMES or not _EVENT_KEYS.isdisjoint(json)
 
 
 def _event(event: Json) -> Json:

@@ -23,6 +23,10 @@ _encoder = msgspec.json.Encoder()
 encode = _encoder.encode
 
 
+def json_lines(values: Iterable[Any]) -> bytes:
+    return escape_line_ends(_encoder.encode_lines(values)[:-1])
+
+
 class Wire(msgspec.Struct, frozen=True, eq=False):
     """Each function turns a protocol object into what `encode` takes."""
 
@@ -37,23 +41,7 @@ class Wire(msgspec.Struct, frozen=True, eq=False):
         written = list(map(self.event, events))
         if closed and isinstance(last := events[-1], TaskStatusUpdateEvent):
             written[-1] = self.closing(last, closed)
-        return escape_line_ends(_encoder.encode_lines(written)[:-1])
-
-
-class ChunkTemplate:
-    """Writes the lines of chunks that differ only in their text, with no event built for each."""
-
-    __slots__ = ("_after", "_before", "_between")
-
-    def __init__(self, wire: Wire, with_empty_text: Event) -> None:
-        # No id can hold this, as the quotes inside a JSON string are escaped.
-        before, self._after = wire.lines([with_empty_text]).split(b'"text":""')
-        self._before = before + b'"text":'
-        self._between = b"%b\n%b" % (self._after, self._before)
-
-    def lines(self, texts: Iterable[Any]) -> bytes:
-        strings = escape_line_ends(_encoder.encode_lines(texts)[:-1])
-        return self._before + strings.replace(b"\n", self._between) + self._after
+        return json_lines(written)
 
 
 V1 = Wire("1.0", lambda op: op.name, lambda value: value, wrap, lambda event, _: wrap(event))

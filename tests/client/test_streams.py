@@ -236,3 +236,69 @@ async def test_an_abandoned_stream_hangs_up_and_can_be_taken_up_again(peer, clie
     await asyncio.wait_for(peer.hung_up.wait(), 2)
     peer.on("tasks/get", task("completed", a="soup"))
     assert [event.text async for event in stream] == ["up"]
+
+
+TRICKY = ["a", "a", "bb", "", '"', "\\", '"}],"text":"', "é\u2028", "line\nbreak", "\U0001f372"]
+
+
+def varied_chunk(text, shape):
+    event = chunk(text, name="b" if shape == "other artifact" else "a")
+    artifact = event["artifact"]
+    if shape == "decoy":
+        # The first `text` in the JSON is then not the chunk's.
+        event = {"metadata": {"text": text[::-1] + "!"}, **event}
+    elif shape == "fixed decoy":
+        event = {"metadata": {"text": "fixed"}, **event}
+    elif shape == "two parts":
+        artifact["parts"] += [{"kind": "text", "text": "+"}]
+    elif shape == "named":
+        artifact["name"] = "text"
+    return event
+
+
+@pytest.mark.parametrize("seed", range(8))
+async def test_each_chunk_of_a_run_reads_as_it_was_sent(peer, client, seed):
+    dice, sent = random.Random(seed), []
+    for _ in range(12):
+        shape = dice.choice(["", "other artifact", "decoy", "fixed decoy", "two parts", "named"])
+        sent += [varied_chunk(dice.choice(TRICKY), shape) for _ in range(dice.randint(1, 8))]
+        sent += [status("working", "Stirring")] * dice.randint(0, 1)
+    peer.on("message/stream", [WORKING, b"".join(map(peer.frame, sent)), DONE])
+    stream = client.stream("hello")
+    events = [event async for event in stream]
+
+    assert "".join(event.text for event in events) == stream.text
+    whole = {}
+    for json, event in zip(sent, events[1:-1], strict=True):
+        if artifact := json.get("artifact"):
+            read, pieces = event.event.artifact, [part["text"] for part in artifact["parts"]]
+            assert [part.text for part in read.parts] == pieces
+            assert (read.artifact_id, read.name) == (artifact["artifactId"], artifact.get("name"))
+            assert event.event.metadata == json.get("metadata")
+            whole[read.artifact_id] = whole.get(read.artifact_id, "") + "".join(pieces)
+    assert {artifact.artifact_id: artifact.text for artifact in stream.task.artifacts} == whole
+
+
+async def test_a_run_shows_each_chunks_own_text_in_its_repr(peer, client):
+    peer.on("message/stream", [WORKING, chunk("one"), chunk("two"), chunk("three"), DONE])
+    shown = [repr(event) async for event in client.stream("hello")][3]
+    assert shown.count("'three'") == 2
+    assert "two" not in shown
+
+
+@pytest.mark.parametrize("text", [b"7", b'"\xff"', b'"a" "b"'])
+async def test_a_run_is_no_way_round_validation(peer, client, text):
+    broken = peer.frame(chunk("c")).replace(b'"c"', text)
+    peer.on("message/stream", [WORKING, chunk("a"), chunk("b"), broken, DONE])
+    seen = []
+    with pytest.raises(InvalidAgentResponseError, match="cannot be read"):
+        async for event in client.stream("hello"):
+            seen.append(event.text)
+    assert seen == ["", "a", "b"]
+
+
+async def test_a_run_after_a_gap_waits_for_the_stored_task(peer, client):
+    peer.on("message/stream", [WORKING, chunk("a"), CUT])
+    peer.on("tasks/resubscribe", [chunk("c"), chunk("d"), chunk("e"), DONE])
+    peer.on("tasks/get", task("completed", a="abcde"))
+    assert await texts(client.stream("hello")) == ["a", "bcde"]
