@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -20,6 +20,9 @@ from .responses import SSE, Form, read_event, read_only_event
 # How long the end of a body may trail its closing event, for the connection to be used again.
 _LINGER_SECONDS = 0.05
 
+# None stands for what servers put between events.
+Arrivals = Iterable[Event | str | None]
+
 
 class Events:
     """Take what is `ready`. Then, while there is a `response`, `decode` what `receive` gives.
@@ -27,15 +30,16 @@ class Events:
     The caller awaits `receive` itself, since every coroutine in between costs each chunk a resume.
     """
 
-    __slots__ = ("_parser", "_reader", "ready", "receive", "response")
+    __slots__ = ("_parser", "_read", "is_late", "ready", "receive", "response")
 
     receive: Callable[[], Awaitable[bytes]]
     _parser: SSEParser
-    _reader: ChunkReader
+    _read: Callable[[bytes], Event | str | None]
 
     def __init__(self, only: Event | None = None) -> None:
-        self.ready: Iterator[Event | str] | None = iter([only]) if only else None
+        self.ready: Arrivals | None = [only] if only else None
         self.response: ClientResponse | None = None
+        self.is_late = False
 
     @classmethod
     async def open(cls, response: ClientResponse, form: Form) -> Events:
@@ -45,12 +49,12 @@ class Events:
         events = cls()
         events.response, events.receive = response, response.content.readany
         events._parser = SSEParser(MAX_RESPONSE_BYTES)
-        events._reader = ChunkReader(partial(read_event, form))
+        events._read = ChunkReader(partial(read_event, form)).read
         try:
             if response.content_type != SSE:
                 raise InvalidAgentResponseError(f"{describe(response)} where {SSE} was expected")
             while events.response and not events.ready:
-                arrived = events.decode(await read_some(response))
+                arrived = filter(None, events.decode(await read_some(response)))
                 if first := next(arrived, None):
                     events.ready = chain([first], arrived)
         except BaseException:
@@ -58,15 +62,21 @@ class Events:
             raise
         return events
 
-    def decode(self, chunk: bytes) -> Iterator[Event | str]:
+    def decode(self, chunk: bytes) -> Arrivals:
         """Lazy, so that an error waits its turn behind the events that came before it."""
         if chunk:
-            return filter(None, map(self._reader.read, self._parser.feed(chunk)))
+            return map(self._read, self._parser.feed(chunk))
         self.close()
         # Some servers leave out the last blank line. Half an event is only a cut.
         with suppress(InvalidAgentResponseError):
-            return iter(list(self.decode(b"\n\n")))
-        return iter(())
+            return list(self.decode(b"\n\n"))
+        return ()
+
+    def time_out(self) -> None:
+        """Makes `receive` fail, unless all has arrived."""
+        if self.response and not self.response.content.is_eof():
+            self.is_late = True
+            self.response.close()
 
     async def linger(self) -> None:
         if self.response and not self.response.content.is_eof():

@@ -112,25 +112,24 @@ class Follower:
         self._deadline = deadline = self._deadline or Deadline(self._timeout)
         tries_without_text = 0
         while not turn.is_over:
-            source = None
+            source = alarm = None
             try:
                 if turn.fold:
                     wait = RECONNECT_SECONDS[min(tries_without_text, len(RECONNECT_SECONDS) - 1)]
                     tries_without_text += 1
                     await deadline.bound(asyncio.sleep(wait))
                 source = await deadline.bound(self._open())
-                while not (turn.is_over or self._closing) and (source.ready or source.response):
-                    for received in source.ready or source.decode(
-                        await deadline.bound(source.receive())
-                    ):
-                        event = self._take(received)
-                        if turn.is_over:
-                            self._note_end()
+                alarm, is_done = deadline.alarm(source.time_out), self._closing is not None
+                while not is_done and (source.ready or source.response):
+                    for received in source.ready or source.decode(await source.receive()):
+                        event = self._take(received) if received else None
+                        if type(received) is not str:
+                            is_done = self._has_all_of_connection()
                         if event:
                             if event.text:
                                 tries_without_text = 0
                             yield event
-                        if turn.is_over or self._closing:
+                        if is_done:
                             break
                     source.ready = None
                 await source.linger()
@@ -141,8 +140,11 @@ class Follower:
             except NETWORK_ERRORS as error:
                 if not (source and source.response):
                     raise
-                self._count_failure(cut(source.response, error))
+                problem = deadline.error() if source.is_late else cut(source.response, error)
+                self._count_failure(problem)
             finally:
+                if alarm:
+                    alarm.cancel()
                 if source:
                     source.close()
         if turn.fold and turn.fold.status.state in UNSUCCESSFUL:
@@ -155,6 +157,11 @@ class Follower:
             with suppress(A2AError):
                 cancel = self._remote.call(CANCEL, TaskRequest(turn.task_id), self._headers)
                 await Deadline(_CANCEL_SECONDS).bound(cancel)
+
+    def _has_all_of_connection(self) -> bool:
+        if self.turn.is_over:
+            self._note_end()
+        return self.turn.is_over or self._closing is not None
 
     def _note_end(self) -> None:
         if self.turn.fold and self.turn.fold.status.state.is_paused:

@@ -6,7 +6,7 @@ import asyncio
 import socket
 import time
 from base64 import b64encode
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from email.utils import parsedate_to_datetime
 from math import isfinite
 from typing import Any, TypeVar
@@ -107,7 +107,14 @@ class Deadline:
             async with asyncio.timeout_at(self._when):
                 return await step
         except TimeoutError as error:
-            raise DeadlineError(f"the agent did not finish within {self._seconds:g} s") from error
+            raise self.error() from error
+
+    def error(self) -> DeadlineError:
+        return DeadlineError(f"the agent did not finish within {self._seconds:g} s")
+
+    def alarm(self, ring: Callable[[], None]) -> asyncio.TimerHandle | None:
+        """For many small steps, each of which would cost less than its `bound`."""
+        return None if self._when is None else asyncio.get_running_loop().call_at(self._when, ring)
 
 
 def _probing_socket(address: tuple[Any, ...]) -> socket.socket:

@@ -173,6 +173,8 @@ class TaskFold:
 
 def merge_chunks(events: list[Event]) -> list[Event]:
     """Events with the same effect, in which each run of chunks for one artifact is one event."""
+    if len(events) < 2:
+        return events
     merged: list[Event] = []
     first: TaskArtifactUpdateEvent | None = None
     draft: _Draft | None = None
