@@ -17,7 +17,9 @@ from yarl import URL
 from ..protocol.errors import A2AError, TransportError, UsageError
 from .bearer import scope_names
 from .errors import TokenError
-from .fetching import SingleFlight, fetch_json, http_url, new_session
+from .fetching import fetch_json, new_session
+from .single_flight import SingleFlight
+from .urls import http_url
 
 _RENEW_EARLY_SECONDS = 60
 _RETRY_SECONDS = 5

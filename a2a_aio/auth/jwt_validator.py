@@ -17,8 +17,8 @@ from ..protocol.errors import UsageError
 from . import keys
 from .bearer import TokenValidator, caller_from, first_claim
 from .errors import TokenError
-from .fetching import secure_url
 from .keysets import FollowedKeySet, KeySet
+from .urls import secure_url
 
 CACHED_TOKENS = 10_000
 

@@ -6,7 +6,6 @@ import hashlib
 import logging
 import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import jwt
@@ -18,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
 from jwt.utils import base64url_encode
 
 from ..protocol.errors import UsageError
+from .files import read_file
 
 logger = logging.getLogger("a2a_aio.auth")
 
@@ -71,13 +71,6 @@ def _algorithms_of(public: Any) -> tuple[str, ...]:
     if isinstance(public, ed25519.Ed25519PublicKey | ed448.Ed448PublicKey):
         return ("EdDSA",)
     raise UsageError("the key is not of a kind that signs JWTs: use RSA, EC or Ed25519")
-
-
-def read_file(path: str | os.PathLike[str]) -> bytes:
-    try:
-        return Path(path).expanduser().read_bytes()
-    except OSError as error:
-        raise UsageError(f"cannot read {os.fspath(path)}: {error.strerror}") from error
 
 
 def _pem_bytes(pem: Pem) -> bytes:

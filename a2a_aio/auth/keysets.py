@@ -11,8 +11,10 @@ from yarl import URL
 
 from ..protocol.errors import A2AError, ParseError, TransportError, UsageError
 from ..protocol.reading import parse
-from .fetching import SingleFlight, fetch_json, new_session
-from .keys import Key, keys_in, logger, read_file
+from .fetching import fetch_json, new_session
+from .files import read_file
+from .keys import Key, keys_in, logger
+from .single_flight import SingleFlight
 
 # How long a key that was withdrawn may still be trusted.
 FRESH_SECONDS = 300.0

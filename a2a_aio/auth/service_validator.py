@@ -11,7 +11,8 @@ from ..protocol.caller import Caller
 from ..protocol.errors import TransportError
 from .bearer import TokenValidator, caller_from, first_claim
 from .errors import TokenError
-from .fetching import fetch_json, new_session, secure_url
+from .fetching import fetch_json, new_session
+from .urls import secure_url
 
 _REFUSALS = (400, 401, 403, 422)
 

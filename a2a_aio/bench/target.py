@@ -7,8 +7,8 @@ from typing import Any
 from urllib.parse import quote
 
 import msgspec
-from yarl import URL
 
+from ..auth.urls import http_url
 from ..protocol.card import JSONRPC, REST
 from ..protocol.errors import UsageError
 from ..protocol.jsonrpc import write_request
@@ -47,9 +47,7 @@ class Target:
         tenant: str | None = None,
     ) -> None:
         self._tenant = tenant
-        self.url = URL(rpc_url)
-        if self.url.scheme not in ("http", "https") or not self.url.host:
-            raise UsageError(f"{rpc_url!r} is not an http or https URL")
+        self.url = http_url(rpc_url, "rpc_url")
         self._wire = wire_for(version)
         if binding != JSONRPC and (binding != REST or self._wire is not V1):
             raise UsageError(f"the binding must be {JSONRPC}, or {REST} with A2A 1.0")

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from ..auth.urls import shown
+from ..client.deadline import Deadline
 from ..client.discovery import pins_for
-from ..client.http import Deadline, shown
 from ..protocol.errors import A2AError, DeadlineError, UsageError
 from ..protocol.extras import extra
 from . import calling

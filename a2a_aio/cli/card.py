@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterator
 
+from ..client.deadline import Deadline
 from ..client.discovery import find_card, pins_for
-from ..client.http import Deadline
 from ..protocol.card import AgentCard, SecurityRequirement, SecurityScheme
 from ..protocol.wire import VERSION_HEADER
 from . import calling

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from ipaddress import ip_address
 from typing import Any
 
 from yarl import URL
 
 from ..auth.loopback import is_loopback_host
+from ..auth.urls import is_unspecified_host, web_url
 from ..client.discovery import FoundCard, Pins, endpoints_of
-from ..client.http import Http, parse_url
+from ..client.http import Http
 from ..protocol.card import AgentCard, SecurityScheme
-from ..protocol.errors import A2AError, UsageError
+from ..protocol.errors import A2AError
 
 # A shape is a type, a list of one shape, or an object's fields.
 # A field that ends in `?` is optional, and `*` stands for every field.
@@ -115,29 +115,20 @@ def _misfits(value: Any, shape: Any, path: str, version: str) -> Iterator[str]:
 
 
 def _address_flaw(text: str, served_at: URL) -> str | None:
-    try:
-        url = parse_url(text)
-    except UsageError:
+    if (url := web_url(text)) is None:
         return "is not a whole http:// or https:// URL"
     if url.user or url.password:
         return "publishes a login"
-    if _is_unspecified(url.host):
+    if is_unspecified_host(url.host):
         return "is one to listen on, and no caller can reach it"
     if is_loopback_host(url.host):
-        if not (is_loopback_host(served_at.host) or _is_unspecified(served_at.host)):
+        if not (is_loopback_host(served_at.host) or is_unspecified_host(served_at.host)):
             return "can be reached only from the agent's own machine"
         if url.port != served_at.port:
             return f"is a local one, on another port than the card's ({served_at.port})"
     elif url.scheme == "http" and served_at.scheme == "https":
         return "is not encrypted, though the card came over https"
     return None
-
-
-def _is_unspecified(host: str | None) -> bool:
-    try:
-        return ip_address(host or "").is_unspecified
-    except ValueError:
-        return False
 
 
 def _security_flaws(card: AgentCard) -> Iterator[str]:

@@ -10,6 +10,7 @@ import aiohttp
 from msgspec.structs import replace
 
 from ..auth import ClientCredentials, TokenValidator
+from ..auth.urls import shown
 from ..protocol import operations
 from ..protocol.arguments import listed
 from ..protocol.card import AgentCard
@@ -33,9 +34,10 @@ from ..protocol.operations import (
 )
 from ..protocol.reading import convert
 from .conversation import Conversation
+from .deadline import Deadline
 from .discovery import pins_for
 from .follower import Follower
-from .http import Deadline, Headers, Http, shown, with_token
+from .http import Headers, Http, with_token
 from .listing import Listing
 from .pauses import Pauses
 from .remote import Remote

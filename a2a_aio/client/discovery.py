@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from yarl import URL
 
+from ..auth.urls import shown
 from ..protocol.card import CARD_PATHS, JSONRPC, REST, AgentCard, AgentInterface
 from ..protocol.errors import (
     InvalidAgentResponseError,
@@ -21,7 +22,8 @@ from ..protocol.errors import (
 )
 from ..protocol.reading import convert_card, parse
 from ..protocol.wire import V03, V1, VERSION_HEADER, Wire, minor_version, wire_for
-from .http import Headers, Http, describe, read_body, refusal, shown
+from .bodies import describe, read_body, refusal
+from .http import Headers, Http
 
 MAX_CARD_BYTES = 8 * 2**20
 CARD_SECONDS = 30

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from ..auth.fetching import NETWORK_ERRORS
 from ..protocol.errors import (
     A2AError,
     DeadlineError,
@@ -30,8 +31,10 @@ from ..protocol.operations import (
     SendMessageRequest,
     TaskRequest,
 )
+from .bodies import cut
+from .deadline import Deadline
 from .events import Events
-from .http import NETWORK_ERRORS, Deadline, Headers, cut
+from .http import Headers
 from .pauses import Pauses
 from .remote import Remote
 from .stream_event import StreamEvent

@@ -1,43 +1,35 @@
-"""HTTP for the client: the pool, deadlines, redirects, and where credentials may go."""
+"""HTTP for the client: the pool, redirects, and where credentials may go."""
 
 from __future__ import annotations
 
-import asyncio
 import socket
-import time
 from base64 import b64encode
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from email.utils import parsedate_to_datetime
-from math import isfinite
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import aiohttp
-from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from ..auth import ClientCredentials, TokenValidator
 from ..auth.bearer import bearer_token
+from ..auth.fetching import NETWORK_ERRORS
+from ..auth.urls import http_url, origin, shown
 from ..protocol.arguments import bare_token, listed
 from ..protocol.errors import (
     A2AError,
-    DeadlineError,
-    InvalidAgentResponseError,
     TransportError,
     UsageError,
 )
 from ..protocol.wire import EXTENSIONS_HEADERS
+from .bodies import cause_of, describe
 from .login import Login
 
-T = TypeVar("T")
 Headers = Mapping[str, str]
-Origin = tuple[str, str | None, int | None]
 
-MAX_RESPONSE_BYTES = 256 * 2**20
 MAX_REDIRECTS = 5
 CONNECT_SECONDS = 30
 
 _NO_TOTAL_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS)
-NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
 _NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 _CARD_REDIRECTS = (301, 302, 303, 307, 308)
 # The others would turn a POST into a GET, and often lead to a login page.
@@ -45,76 +37,8 @@ _CALL_REDIRECTS = (307, 308)
 _KEEPALIVE_OPTIONS = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 
 
-def parse_url(text: str) -> URL:
-    try:
-        url = URL(text.strip() if isinstance(text, str) else text)
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"the URL cannot be read: {error}") from error
-    if url.scheme not in ("http", "https") or not url.host:
-        raise UsageError("a URL must start with http:// or https:// and name a host")
-    return url
-
-
-def origin(url: URL) -> Origin:
-    return url.scheme, url.host, url.port
-
-
-def shown(url: URL) -> str:
-    """A URL for an error's message, without the parts that may be secret."""
-    return str(url.with_user(None).with_query(None))
-
-
-def describe(response: aiohttp.ClientResponse) -> str:
-    return f"{shown(response.url)} answered HTTP {response.status} ({response.content_type})"
-
-
 def unwritable(error: Exception) -> UsageError:
     return UsageError(f"the request cannot be written as JSON: {error}")
-
-
-def refusal(response: aiohttp.ClientResponse, summary: str) -> TransportError:
-    """A proxy's 503 may follow a request that got through; one that says when to retry does not."""
-    status, wait = response.status, _retry_after(response.headers.get("Retry-After", "").strip())
-    did_nothing = status == 429 or (status == 503 and wait is not None)
-    return TransportError(summary, status=status, retry_after=wait, did_nothing=did_nothing)
-
-
-def _retry_after(text: str) -> float | None:
-    try:
-        if text.replace(".", "", 1).isdecimal():
-            return float(text)
-        return max(0, parsedate_to_datetime(text).timestamp() - time.time())
-    except (ValueError, OverflowError):
-        return None
-
-
-class Deadline:
-    """The time by which a whole call, however many requests it takes, must be over."""
-
-    __slots__ = ("_seconds", "_when")
-
-    def __init__(self, seconds: float | None) -> None:
-        if seconds is not None and not (isinstance(seconds, int | float) and isfinite(seconds)):
-            raise UsageError(f"`timeout` must be a number of seconds or None, not {seconds!r}")
-        self._seconds = seconds
-        self._when = None if seconds is None else asyncio.get_running_loop().time() + seconds
-
-    def bound(self, step: Awaitable[T]) -> Awaitable[T]:
-        return step if self._when is None else self._bounded(step)
-
-    async def _bounded(self, step: Awaitable[T]) -> T:
-        try:
-            async with asyncio.timeout_at(self._when):
-                return await step
-        except TimeoutError as error:
-            raise self.error() from error
-
-    def error(self) -> DeadlineError:
-        return DeadlineError(f"the agent did not finish within {self._seconds:g} s")
-
-    def alarm(self, ring: Callable[[], None]) -> asyncio.TimerHandle | None:
-        """For many small steps, each of which would cost less than its `bound`."""
-        return None if self._when is None else asyncio.get_running_loop().call_at(self._when, ring)
 
 
 def _probing_socket(address: tuple[Any, ...]) -> socket.socket:
@@ -172,7 +96,7 @@ class Http:
         extensions: Iterable[str],
     ) -> None:
         self.extension_headers = _extension_headers(extensions)
-        given = parse_url(url)
+        given = http_url(url, "url")
         self.url = given.with_user(None).with_fragment(None)
         if auth_token and credentials:
             raise UsageError("give `auth_token` or `credentials`, not both")
@@ -182,7 +106,10 @@ class Http:
             login = b64encode(f"{given.user or ''}:{given.password or ''}".encode()).decode()
             self._private.setdefault("authorization", f"Basic {login}")
         others = listed(trusted_origins)
-        self._trusted = {origin(given), *(origin(parse_url(other)) for other in others)}
+        self._trusted = {
+            origin(given),
+            *(origin(http_url(other, "trusted_origins")) for other in others),
+        }
         if given.is_default_port():
             self._trusted.add(("https", given.host, 443))
         self._session = session
@@ -276,7 +203,7 @@ class Http:
                 raise
             except (*NETWORK_ERRORS, ValueError) as error:
                 raise TransportError(
-                    f"no answer from {shown(url)}: {_cause(error)}",
+                    f"no answer from {shown(url)}: {cause_of(error)}",
                     did_nothing=isinstance(error, _NOT_CONNECTED),
                 ) from _safe(error)
             self.has_answered = True
@@ -294,12 +221,6 @@ def _safe(error: BaseException) -> BaseException | None:
     return None if isinstance(error, aiohttp.ClientResponseError) else error
 
 
-def _cause(error: BaseException) -> str:
-    # The text of a response error holds the whole URL, query and all.
-    text = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
-    return text or type(error).__name__
-
-
 def _redirect_target(response: aiohttp.ClientResponse) -> URL:
     try:
         target = response.url.join(URL(response.headers["Location"])).with_user(None)
@@ -311,31 +232,3 @@ def _redirect_target(response: aiohttp.ClientResponse) -> URL:
         f"{describe(response)}, a redirect to an unusable or less secure address",
         status=response.status,
     )
-
-
-def cut(response: aiohttp.ClientResponse, error: Exception) -> TransportError:
-    return TransportError(f"the connection to {shown(response.url)} was cut: {_cause(error)}")
-
-
-async def read_some(response: aiohttp.ClientResponse) -> bytes:
-    """The next bytes of a body; none at its end."""
-    try:
-        return await response.content.readany()
-    except NETWORK_ERRORS as error:
-        raise cut(response, error) from error
-
-
-async def read_body(response: aiohttp.ClientResponse, limit: int = MAX_RESPONSE_BYTES) -> bytes:
-    """The whole body. The connection is given up however this ends."""
-    chunks, size = [], 0
-    try:
-        while chunk := await read_some(response):
-            chunks.append(chunk)
-            size += len(chunk)
-            if size > limit:
-                raise InvalidAgentResponseError(
-                    f"{describe(response)} with more than the limit of {limit} bytes"
-                )
-    finally:
-        response.release()
-    return b"".join(chunks)

@@ -15,8 +15,9 @@ from ..protocol.jsonrpc import write_request
 from ..protocol.operations import OPERATIONS, Operation
 from ..protocol.sse import SSEParser
 from ..protocol.wire import V1, VERSION_HEADER
+from .bodies import MAX_RESPONSE_BYTES, describe, read_body, read_some
 from .discovery import Endpoint
-from .http import MAX_RESPONSE_BYTES, Headers, Http, describe, read_body, read_some, unwritable
+from .http import Headers, Http, unwritable
 from .responses import JSON, SSE, Form, enveloped_result, reply_in
 
 _request_ids = count(1)

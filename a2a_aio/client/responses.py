@@ -22,7 +22,7 @@ from ..protocol.model import Event, StreamResponse
 from ..protocol.operations import DELETE_PUSH, EXTENDED_CARD, STREAM, Operation
 from ..protocol.reading import convert, parse
 from ..protocol.tolerance import names_an_event
-from .http import describe, read_body, refusal
+from .bodies import describe, read_body, refusal
 
 SSE = "text/event-stream"
 JSON = "application/json"

@@ -13,8 +13,8 @@ from aiohttp import web
 from yarl import URL
 
 from ..auth import ClientCredentials
+from ..auth.urls import http_url, origin, shown
 from ..client import A2AClient
-from ..client.http import origin, parse_url, shown
 from ..protocol.arguments import listed
 from ..protocol.errors import A2AError, UsageError
 from ..protocol.model import Message
@@ -53,7 +53,7 @@ class ConnectivityCheck:
         auth_token: str | None = None,
         credentials: ClientCredentials | None = None,
     ) -> None:
-        self._allowed = [parse_url(target) for target in listed(allowed_targets)]
+        self._allowed = [http_url(target, "allowed_targets") for target in listed(allowed_targets)]
         origins = [str(target.origin()) for target in self._allowed]
         self._client = partial(
             A2AClient, auth_token=auth_token, credentials=credentials, trusted_origins=origins
@@ -71,16 +71,15 @@ class ConnectivityCheck:
         await agent.authenticate(request)
         try:
             question = msgspec.convert(parse(await request.read()), _Question, strict=False)
-            base = self._checked(parse_url(question.target_base_url))
-            rpc = question.target_rpc_url and self._checked(parse_url(question.target_rpc_url))
+            base = self._checked(http_url(question.target_base_url, "target_base_url"))
+            given = question.target_rpc_url
+            rpc = self._checked(http_url(given, "target_rpc_url")) if given else None
         except (A2AError, ValueError, web.RequestPayloadError) as error:
             return _answer(403 if isinstance(error, _NotAllowed) else 400, error=str(error))
         seconds = question.timeout or 30
         try:
             async with asyncio.timeout(seconds):
-                return _answer(
-                    200, **await self._try(base, rpc or None, question.message or "ping")
-                )
+                return _answer(200, **await self._try(base, rpc, question.message or "ping"))
         except TimeoutError:
             return _answer(200, error=f"the target did not answer within {seconds:g} s")
         except A2AError as error:

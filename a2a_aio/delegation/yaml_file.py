@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from ..auth.keys import read_file
+from ..auth.files import read_file
 from ..protocol.errors import UsageError
 from .team import unknown_key
 

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from ..auth import TokenValidator
-from ..auth.fetching import http_url
+from ..auth.urls import http_url
 from ..protocol.arguments import listed
 from ..protocol.card import (
     IDEMPOTENCY,

@@ -15,6 +15,7 @@ from aiohttp import hdrs, web
 from msgspec.structs import replace
 from yarl import URL
 
+from ..auth.urls import is_unspecified_host, web_url
 from ..protocol import v03
 from ..protocol.card import JSONRPC, REST, AgentCard, AgentCardSignature, AgentInterface
 from ..protocol.errors import UsageError
@@ -32,11 +33,8 @@ _OFFERS = ((JSONRPC, V1), (REST, V1), (JSONRPC, V03))
 
 def base_of(url: str, rpc_path: str) -> str:
     """The agent's base URL, from either that or its JSON-RPC URL."""
-    try:
-        parsed = URL(url.strip())
-    except ValueError:
-        parsed = URL()
-    if parsed.scheme not in ("http", "https") or parsed.host in (None, "0.0.0.0", "::"):
+    parsed = web_url(url)
+    if parsed is None or is_unspecified_host(parsed.host):
         raise UsageError(f"`url` must be an http(s) address that callers can reach, not {url!r}")
     path = parsed.raw_path.rstrip("/").removesuffix(rpc_path.rstrip("/"))
     return str(parsed.with_path(path, encoded=True)).rstrip("/")

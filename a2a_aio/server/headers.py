@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from aiohttp import hdrs, web
 from aiohttp.web_urldispatcher import AbstractResource
 
-from ..auth.fetching import http_url
+from ..auth.urls import http_url
 from ..protocol.wire import EXTENSIONS_HEADERS
 from .terms import Terms
 

@@ -9,9 +9,9 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import Any
 
 import aiohttp
-from aiohttp.http import HttpProcessingError
-from yarl import URL
 
+from ..auth.fetching import NETWORK_ERRORS
+from ..auth.urls import http_url, web_url
 from ..engine.hooks import Hook
 from ..protocol.arguments import listed
 from ..protocol.errors import InvalidParamsError, UsageError
@@ -79,12 +79,8 @@ class Webhooks:
 
     def check(self, config: TaskPushNotificationConfig) -> None:
         """Refuses early what can be seen to be wrong. A name is judged when it is connected to."""
-        try:
-            url = URL(config.url)
-            host = url.host
-        except ValueError:
-            url, host = URL(), None
-        if url.scheme not in ("http", "https") or not host or url.user or url.password:
+        url = web_url(config.url)
+        if not (url and (host := url.host)) or url.user or url.password:
             raise InvalidParamsError("a push config's `url` must be http(s), with no user in it")
         for value in (config.url, *_secret_headers(config).values()):
             if len(value) > _MAX_FIELD_LENGTH or not (value.isascii() and value.isprintable()):
@@ -119,7 +115,7 @@ class Webhooks:
         return self._sessions[is_trusted]
 
     async def post(self, hook: Hook, body: bytes) -> bool | None:
-        config, url = hook.config, URL(hook.config.url)
+        config, url = hook.config, http_url(hook.config.url, "url")
         headers = {
             "Content-Type": MEDIA_TYPE if hook.version == V1.version else "application/json",
             VERSION_HEADER: hook.version,
@@ -134,7 +130,7 @@ class Webhooks:
                     return True
                 problem, may_pass = f"HTTP {reply.status}", reply.status in (408, 425, 429)
                 may_pass |= reply.status >= 500
-        except (aiohttp.ClientError, HttpProcessingError, OSError, ValueError) as error:
+        except (*NETWORK_ERRORS, ValueError) as error:
             is_refused = isinstance(error.__cause__, _NotAllowed)
             problem = "not a public address" if is_refused else type(error).__name__
             may_pass = not (is_refused or isinstance(error, ValueError))

@@ -1,0 +1,68 @@
+"""Reads a response's body, and says what is wrong with one that is refused or cut."""
+
+from __future__ import annotations
+
+import time
+from email.utils import parsedate_to_datetime
+
+import aiohttp
+
+from ..auth.fetching import NETWORK_ERRORS
+from ..auth.urls import shown
+from ..protocol.errors import InvalidAgentResponseError, TransportError
+
+MAX_RESPONSE_BYTES = 256 * 2**20
+
+
+def describe(response: aiohttp.ClientResponse) -> str:
+    return f"{shown(response.url)} answered HTTP {response.status} ({response.content_type})"
+
+
+def refusal(response: aiohttp.ClientResponse, summary: str) -> TransportError:
+    """A proxy's 503 may follow a request that got through; one that says when to retry does not."""
+    status, wait = response.status, _retry_after(response.headers.get("Retry-After", "").strip())
+    did_nothing = status == 429 or (status == 503 and wait is not None)
+    return TransportError(summary, status=status, retry_after=wait, did_nothing=did_nothing)
+
+
+def _retry_after(text: str) -> float | None:
+    try:
+        if text.replace(".", "", 1).isdecimal():
+            return float(text)
+        return max(0, parsedate_to_datetime(text).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return None
+
+
+def cause_of(error: BaseException) -> str:
+    # The text of a response error holds the whole URL, query and all.
+    text = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
+    return text or type(error).__name__
+
+
+def cut(response: aiohttp.ClientResponse, error: Exception) -> TransportError:
+    return TransportError(f"the connection to {shown(response.url)} was cut: {cause_of(error)}")
+
+
+async def read_some(response: aiohttp.ClientResponse) -> bytes:
+    """The next bytes of a body; none at its end."""
+    try:
+        return await response.content.readany()
+    except NETWORK_ERRORS as error:
+        raise cut(response, error) from error
+
+
+async def read_body(response: aiohttp.ClientResponse, limit: int = MAX_RESPONSE_BYTES) -> bytes:
+    """The whole body. The connection is given up however this ends."""
+    chunks, size = [], 0
+    try:
+        while chunk := await read_some(response):
+            chunks.append(chunk)
+            size += len(chunk)
+            if size > limit:
+                raise InvalidAgentResponseError(
+                    f"{describe(response)} with more than the limit of {limit} bytes"
+                )
+    finally:
+        response.release()
+    return b"".join(chunks)

@@ -1,0 +1,41 @@
+"""The time limit of a call."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from math import isfinite
+from typing import TypeVar
+
+from ..protocol.errors import DeadlineError, UsageError
+
+T = TypeVar("T")
+
+
+class Deadline:
+    """The time by which a whole call, however many requests it takes, must be over."""
+
+    __slots__ = ("_seconds", "_when")
+
+    def __init__(self, seconds: float | None) -> None:
+        if seconds is not None and not (isinstance(seconds, int | float) and isfinite(seconds)):
+            raise UsageError(f"`timeout` must be a number of seconds or None, not {seconds!r}")
+        self._seconds = seconds
+        self._when = None if seconds is None else asyncio.get_running_loop().time() + seconds
+
+    def bound(self, step: Awaitable[T]) -> Awaitable[T]:
+        return step if self._when is None else self._bounded(step)
+
+    async def _bounded(self, step: Awaitable[T]) -> T:
+        try:
+            async with asyncio.timeout_at(self._when):
+                return await step
+        except TimeoutError as error:
+            raise self.error() from error
+
+    def error(self) -> DeadlineError:
+        return DeadlineError(f"the agent did not finish within {self._seconds:g} s")
+
+    def alarm(self, ring: Callable[[], None]) -> asyncio.TimerHandle | None:
+        """For many small steps, each of which would cost less than its `bound`."""
+        return None if self._when is None else asyncio.get_running_loop().call_at(self._when, ring)
