@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +15,7 @@ from ..client.discovery import pins_for
 from ..protocol.errors import A2AError, DeadlineError, UsageError
 from ..protocol.extras import extra
 from . import calling
+from .numbers import up_to
 from .terminal import note
 
 if TYPE_CHECKING:
@@ -31,28 +31,19 @@ DEFAULT_DURATION = 10.0
 _OTHER_FILES = 32
 
 
-def _up_to(most: int, kind: Callable[[str], float] = int) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not 0 < (value := kind(text)) <= most:
-            raise argparse.ArgumentTypeError(f"give a number above 0 and up to {most:,}")
-        return value
-
-    return number
-
-
 def sizes(text: str) -> list[float]:
-    return [*map(_up_to(MAX_SIZE), text.split(","))]
+    return [*map(up_to(MAX_SIZE), text.split(","))]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    size, seconds = _up_to(MAX_SIZE), _up_to(MAX_SECONDS, float)
+    size, seconds = up_to(MAX_SIZE), up_to(MAX_SECONDS, float)
     parser.add_argument("url", nargs="?", metavar="URL", help="the base, card or endpoint URL")
 
     modes = parser.add_argument_group(f"mode (default: --streams {DEFAULT_STREAMS})")
     add = modes.add_mutually_exclusive_group().add_argument
     add("--streams", type=size, metavar="N", help="open N streams at once, and read each out")
     add("--concurrency", type=size, metavar="N", help="keep N requests going")
-    add("--rate", type=_up_to(MAX_SIZE, float), metavar="N", help="start N requests a second")
+    add("--rate", type=up_to(MAX_SIZE, float), metavar="N", help="start N requests a second")
     add("--sweep", type=sizes, metavar="N,N,...", help="hold each concurrency in turn")
     add("--idle", type=size, metavar="N", help="hold N streams open on long tasks")
 
@@ -61,8 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--duration", type=seconds, metavar="SECONDS", help=f"default: {DEFAULT_DURATION:g}")
     add("--timeout", type=seconds, default=120.0, metavar="SECONDS", help="a request's; 120")
     add("--blocking", action="store_true", help="make blocking sends in place of streams")
-    add("--processes", type=_up_to(MAX_PROCESSES), default=1, metavar="N", help="default: 1")
-    add("--pid", type=_up_to(2**31), help="measure this process's CPU and memory, and its children")
+    add("--processes", type=up_to(MAX_PROCESSES), default=1, metavar="N", help="default: 1")
+    add("--pid", type=up_to(2**31), help="measure this process's CPU and memory, and its children")
 
     add = parser.add_argument_group("report").add_argument
     add("--json", type=Path, metavar="FILE", help="write every figure")

@@ -6,7 +6,9 @@ import argparse
 from typing import Any
 
 from ..client import A2AClient
+from ..client.discovery import find_card
 from ..client.http import Http
+from ..protocol.card import AgentCard
 from . import auth_flags
 
 
@@ -47,7 +49,13 @@ def login(args: argparse.Namespace) -> dict[str, Any]:
 
 def http(args: argparse.Namespace) -> Http:
     """For the commands that work below the client."""
-    return Http(args.url, token_validator=None, session=None, extensions=(), **login(args))
+    http = Http(args.url, token_validator=None, session=None, extensions=(), **login(args))
+
+    async def get_card() -> AgentCard:
+        return (await find_card(http, None)).card
+
+    http.login.get_card = get_card
+    return http
 
 
 def client(args: argparse.Namespace) -> A2AClient:

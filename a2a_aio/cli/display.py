@@ -7,7 +7,7 @@ import sys
 
 from ..client import Stream
 from ..protocol.errors import RemoteTaskError
-from ..protocol.model import DEGRADATION_REASON, Message, Part, Task
+from ..protocol.model import DEGRADATION_REASON, Message, Part, Task, parts_of
 from .files import Folder
 from .terminal import Answer, note, say_json
 
@@ -36,11 +36,6 @@ async def _show_events(stream: Stream) -> None:
                     note(event.progress)
     finally:
         answer.end_line()
-
-
-def parts_of(result: Task | Message) -> list[Part]:
-    holders = [result] if isinstance(result, Message) else [*result.output, result.status.message]
-    return [part for holder in holders if holder for part in holder.parts]
 
 
 def show_other_parts(result: Task | Message, folder: Folder | None) -> None:

@@ -4,28 +4,22 @@ from __future__ import annotations
 
 import argparse
 import asyncio
-import importlib
-import logging
 import os
 import re
 import signal
 import socket
-import sys
-import traceback
-from collections.abc import AsyncIterator, Coroutine, Iterator
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 from aiohttp import web
 from yarl import URL
 
-from .. import A2AServer, Public, create_app
 from ..protocol.errors import UsageError
-from ..server.server import agents_of
-from ..stores.memory import MemoryStore
 from . import auth_flags
-from .demo import demo
+from .application import has_memory_store, prepare
+from .numbers import up_to
 from .terminal import note
 from .workers import Worker, supervise
 
@@ -38,12 +32,6 @@ _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 def _port(text: str) -> int:
     if not (text.isdecimal() and int(text) < 2**16):
         raise argparse.ArgumentTypeError("a port is a number from 0 to 65535")
-    return int(text)
-
-
-def _count(text: str) -> int:
-    if not (text.isdecimal() and 0 < int(text) <= MAX_WORKERS):
-        raise argparse.ArgumentTypeError(f"give a number from 1 to {MAX_WORKERS}")
     return int(text)
 
 
@@ -64,7 +52,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
     parser.add_argument("--port", type=_port, default=8000, help="default: 8000; 0 for a free one")
     parser.add_argument(
-        "--workers", type=_count, default=1, metavar="N", help="processes to run; default: 1"
+        "--workers",
+        type=up_to(MAX_WORKERS),
+        default=1,
+        metavar="N",
+        help="processes to run; default: 1",
     )
     parser.add_argument("--reload", action="store_true", help="restart when a Python file changes")
     parser.add_argument("--store", metavar="URL", help="default: $A2A_STORE, or ./a2a-tasks.db")
@@ -82,74 +74,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Coroutine[Any, Any, None]:
     if args.workers == 1 and not args.reload:
-        return _serve_alone(_prepare(args), args.host, args.port)
+        return _serve_alone(prepare(args), args.host, args.port)
     if os.name != "posix":
         raise UsageError("--workers and --reload need Linux or macOS")
     if (worker := Worker.current()) is None:
         serve = _serve_reloading if args.reload else _serve_by_workers
         return serve(args.workers, args.host, args.port)
     with worker.starting():
-        app = _prepare(args)
-        stores = [agent._service._store for agent in _agents(app)]
-        if args.workers > 1 and any(isinstance(store, MemoryStore) for store in stores):
+        app = prepare(args)
+        if args.workers > 1 and has_memory_store(app):
             raise UsageError(
                 "with memory://, each worker would know only its own tasks; use a sqlite://, "
                 "redis:// or postgresql:// store, or leave out --workers"
             )
     return _serve_as_worker(app, worker)
-
-
-def _prepare(args: argparse.Namespace) -> web.Application:
-    app = _application(_load(args.target) if args.target else demo, args)
-    # After the import, so that the module's own logging set-up stands.
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    return app
-
-
-def _agents(app: web.Application) -> Iterator[A2AServer]:
-    yield from agents_of(app)
-    for resource in app.router.resources():
-        if inner := resource.get_info().get("app"):
-            yield from _agents(inner)
-
-
-def _load(target: str) -> Any:
-    path, _, attribute = target.partition(":")
-    if not (path and attribute):
-        raise UsageError(f"name what to serve as module:handler, such as mine:cook, not {target!r}")
-    name = path.removesuffix(".py").removeprefix("./").replace("/", ".")
-    sys.path.insert(0, os.getcwd())
-    try:
-        module = importlib.import_module(name)
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if frame.name == "<module>"]
-        where = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
-        raise UsageError(f"cannot import {name}: {type(error).__name__}: {error}{where}") from error
-    try:
-        return reduce(getattr, attribute.split("."), module)
-    except AttributeError as error:
-        raise UsageError(str(error)) from error
-
-
-def _application(target: Any, args: argparse.Namespace) -> web.Application:
-    names = ("name", "store", "url", "retention")
-    options = {name: value for name in names if (value := getattr(args, name))}
-    if not isinstance(target, web.Application | A2AServer):
-        options |= auth_flags.server_options(args)
-        if args.public and "auth" in options:
-            raise UsageError("--public lets anyone in, so it cannot go with a key for tokens")
-        if args.public:
-            options["auth"] = Public()
-        return create_app(target, **options)
-    if given := [name for name in (*options, "public", *auth_flags.SERVING) if getattr(args, name)]:
-        flag = auth_flags.flag(given[0])
-        raise UsageError(f"{flag} is for a handler; {args.target} has its options in code")
-    if isinstance(target, web.Application):
-        return target
-    app = web.Application()
-    target.setup(app)
-    return app
 
 
 def _stop_signal() -> asyncio.Event:

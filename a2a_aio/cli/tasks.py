@@ -8,12 +8,14 @@ import textwrap
 from ..client import A2AClient
 from ..protocol.errors import MethodNotFoundError, UsageError
 from ..protocol.lifecycle import LABELS, UNSUCCESSFUL, TaskState
-from ..protocol.model import Role, Task
+from ..protocol.model import Role, Task, parts_of
 from . import calling, files
-from .display import parts_of, say_how_to_answer, show_file, show_other_parts, show_stream
+from .display import say_how_to_answer, show_file, show_other_parts, show_stream
+from .numbers import up_to
 from .terminal import note, one_line, say, say_json
 
 DEFAULT_LIMIT = 50
+MAX_LIMIT = 10**9
 _STATES = {label: state for state, label in LABELS.items() if state is not TaskState.UNSPECIFIED}
 # The flags that each action has a use for.
 _ACTIONS = {
@@ -24,12 +26,6 @@ _ACTIONS = {
 }
 
 
-def _limit(text: str) -> int:
-    if not (text.isdecimal() and int(text)):
-        raise argparse.ArgumentTypeError("give a number above 0")
-    return int(text)
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     calling.add_arguments(parser)
     add = parser.add_argument
@@ -37,7 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("id", nargs="?", metavar="ID", help="the task to get, watch or cancel")
     add("--context", metavar="ID", help="list only this conversation")
     add("--state", choices=_STATES, metavar="STATE", help=f"list only: {', '.join(_STATES)}")
-    add("--limit", type=_limit, metavar="N", help=f"list at most N; default: {DEFAULT_LIMIT}")
+    add(
+        "--limit",
+        type=up_to(MAX_LIMIT),
+        metavar="N",
+        help=f"list at most N; default: {DEFAULT_LIMIT}",
+    )
     add("--json", action="store_true", help="print each task as a line of A2A 1.0 JSON")
     files.add_out_flag(parser)
 

@@ -13,9 +13,9 @@ from aiohttp import ClientResponse
 from ..protocol.chunks import ChunkReader
 from ..protocol.errors import A2AError, InvalidAgentResponseError
 from ..protocol.model import Event
-from ..protocol.sse import SSEParser
+from ..protocol.sse import SSE, SSEParser
 from .bodies import MAX_RESPONSE_BYTES, describe, read_body, read_some
-from .responses import SSE, Form, read_event, read_only_event
+from .responses import Form, read_event, read_only_event
 
 # How long the end of a body may trail its closing event, for the connection to be used again.
 _LINGER_SECONDS = 0.05

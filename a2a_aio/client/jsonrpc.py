@@ -13,12 +13,12 @@ from aiohttp import ClientResponse
 from ..protocol.errors import TransportError
 from ..protocol.jsonrpc import write_request
 from ..protocol.operations import OPERATIONS, Operation
-from ..protocol.sse import SSEParser
+from ..protocol.sse import SSE, SSEParser
 from ..protocol.wire import V1, VERSION_HEADER
 from .bodies import MAX_RESPONSE_BYTES, describe, read_body, read_some
 from .discovery import Endpoint
 from .http import Headers, Http, unwritable
-from .responses import JSON, SSE, Form, enveloped_result, reply_in
+from .responses import JSON, Form, enveloped_result, reply_in
 
 _request_ids = count(1)
 

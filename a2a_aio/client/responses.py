@@ -24,7 +24,6 @@ from ..protocol.reading import convert, parse
 from ..protocol.tolerance import names_an_event
 from .bodies import describe, read_body, refusal
 
-SSE = "text/event-stream"
 JSON = "application/json"
 # Refusals of the request as HTTP. Their status says more than any A2A error in the body.
 _HTTP_REFUSALS = (401, 403, 408, 413, 429, 502, 503, 504)

@@ -13,10 +13,11 @@ from aiohttp import ClientResponse
 from ..protocol.errors import UsageError
 from ..protocol.operations import OPERATIONS, SUBSCRIBE, Operation
 from ..protocol.rest import MEDIA_TYPE, ROUTES
+from ..protocol.sse import SSE
 from ..protocol.wire import V1, VERSION_HEADER, encode
 from .discovery import Endpoint, under
 from .http import Headers, Http, unwritable
-from .responses import JSON, SSE, Form, error_in
+from .responses import JSON, Form, error_in
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _FIELDS = {"id": "id", "taskId": "task_id"}

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 from collections.abc import Callable
 from time import monotonic
 from typing import Any, TypedDict
 
 from ..client import A2AClient
+from ..protocol.arguments import settled
 from ..protocol.errors import A2AError, DeadlineError, RemoteTaskError
 from ..protocol.hints import DEPTH, LIGHTWEIGHT, TIMEOUT, delegation_depth
 from ..protocol.model import Metadata
@@ -97,7 +97,6 @@ class Delegate:
 
 async def _report(on_progress: Progress, text: str) -> None:
     try:
-        if inspect.isawaitable(pending := on_progress(text)):
-            await pending
+        await settled(on_progress(text))
     except Exception:
         logger.exception("A progress callback raised; the delegation goes on")

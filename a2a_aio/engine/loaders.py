@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
+from ..protocol.arguments import settled
 from ..protocol.errors import UsageError
 from .context import Context, Handler, check_handler
 
@@ -24,7 +24,6 @@ def with_loaders(handler: Handler, loaders: Mapping[str, Loader]) -> Handler:
             async with asyncio.TaskGroup() as group:
                 loading = {name: group.create_task(load(ctx)) for name, load in loaders.items()}
             ctx.loaded.update({name: task.result() for name, task in loading.items()})
-        result = handler(ctx)
-        return await result if inspect.isawaitable(result) else result
+        return await settled(handler(ctx))
 
     return load_then_handle

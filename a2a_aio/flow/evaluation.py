@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
+from ..protocol.arguments import settled
 from .errors import FlowError
-from .rules import settled
 from .run import Run
 from .runtime import Runtime
 

@@ -8,13 +8,14 @@ from typing import Any
 
 from ..engine.context import Context
 from ..engine.endings import AuthRequired, Ending, InputRequired, TaskFailed, TaskRejected
+from ..protocol.arguments import settled
 from ..protocol.card import AgentSkill
 from ..protocol.errors import RemoteTaskError, UsageError
 from ..protocol.model import Message
 from .artifacts import UserMessage, id_of, text_of
 from .errors import BlockedError, FlowError, NodeError
 from .nodes import Node
-from .rules import Budget, Guardrail, settled
+from .rules import Budget, Guardrail
 from .run import Run
 from .runtime import Runtime
 from .stored import RunCodec

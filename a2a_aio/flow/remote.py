@@ -9,13 +9,13 @@ from typing import Any
 
 from ..client import A2AClient
 from ..engine.endings import AuthRequired, InputRequired, TaskFailed
+from ..protocol.arguments import settled
 from ..protocol.errors import A2AError
 from ..protocol.hints import DEPTH, MAX_DEPTH, delegation_depth
 from ..protocol.lifecycle import TaskState
-from ..protocol.model import Message, Task
+from ..protocol.model import Message, Task, parts_of
 from .artifacts import text_of
 from .nodes import Consumes, Node
-from .rules import settled
 from .step import Step
 
 _CANCEL_SECONDS = 2
@@ -25,11 +25,6 @@ def _has_text(kind: type[Any]) -> bool:
     if dataclasses.is_dataclass(kind):
         return any(field.name == "text" for field in dataclasses.fields(kind))
     return "text" in kind.__struct_fields__
-
-
-def _has_parts_besides_text(answer: Task | Message) -> bool:
-    holders = [answer] if isinstance(answer, Message) else [*answer.output, answer.status.message]
-    return any(part.text is None for holder in holders if holder for part in holder.parts)
 
 
 class RemoteAgent(Node):
@@ -68,7 +63,8 @@ class RemoteAgent(Node):
     async def output(self, answer: Task | Message, data: Any) -> Any:
         if self._build_output:
             return await settled(self._build_output(answer.text, data))
-        if _has_text(self.output_type) and (answer.text or not _has_parts_besides_text(answer)):
+        is_text = answer.text or all(part.text is not None for part in parts_of(answer))
+        if is_text and _has_text(self.output_type):
             return self.output_type(text=answer.text)
         return answer.data(self.output_type)
 

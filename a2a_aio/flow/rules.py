@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import msgspec
 
+from ..protocol.arguments import settled
 from ..protocol.errors import UsageError
 
 
@@ -38,11 +38,6 @@ class Block(Exception):
 
 # Returns None to pass the data, or a value of the same type to stand in for it.
 Guardrail = Callable[[Crossing], Any]
-
-
-async def settled(value: Any) -> Any:
-    """The result of a user's function, whether that is plain or async."""
-    return await value if inspect.isawaitable(value) else value
 
 
 async def guarded(

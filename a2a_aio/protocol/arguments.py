@@ -1,9 +1,10 @@
-"""Reads options in the forms that people pass them in."""
+"""Takes options and callbacks in the forms that people pass them in."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TypeVar
+from inspect import isawaitable
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -21,3 +22,8 @@ def bare_token(text: str) -> str:
 def url_path(path: str) -> str:
     """With one slash before it and none after; the root is empty."""
     return f"/{path.strip('/')}".rstrip("/")
+
+
+async def settled(value: Any) -> Any:
+    """The result of a user's function, whether that is plain or async."""
+    return await value if isawaitable(value) else value

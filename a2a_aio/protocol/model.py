@@ -226,6 +226,11 @@ class Task(_Content, frozen=True, kw_only=True):
             yield from self.status.message.parts
 
 
+def parts_of(answer: Task | Message) -> Iterable[Part]:
+    """A message's parts, or those of a task's latest turn: its output, then its closing message."""
+    return answer._parts()
+
+
 def earlier_artifacts(metadata: Metadata | None) -> set[str]:
     """The ids of the artifacts that a task's earlier turns made."""
     ids = metadata.get(EARLIER_ARTIFACTS) if metadata else None

@@ -6,6 +6,8 @@ from codecs import BOM_UTF8
 
 from .errors import InvalidAgentResponseError
 
+SSE = "text/event-stream"
+
 # `in` finds a number in bytes several times faster than it finds one byte.
 _CR, _LF = b"\r\n"
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -55,10 +55,10 @@ def minor_version(version: str) -> str:
     return f"{major}.{rest.partition('.')[0] or '0'}"
 
 
-def wire_for(version: str) -> Wire:
-    wire = WIRES.get(version) or WIRES.get(minor_version(version))
+def wire_for(version: str, served: Mapping[str, Wire] = WIRES) -> Wire:
+    wire = served.get(version) or served.get(minor_version(version))
     if wire is None:
         raise VersionNotSupportedError(
-            f"A2A version {version[:40]!r} is not supported; use {' or '.join(WIRES)}"
+            f"A2A version {version[:40]!r} is not supported; use {' or '.join(served)}"
         )
     return wire

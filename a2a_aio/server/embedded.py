@@ -14,6 +14,7 @@ from ..engine.feed import Reader
 from ..engine.limits import Limits
 from ..protocol.caller import Caller
 from ..protocol.errors import InternalError, ParseError
+from ..protocol.sse import SSE
 from ..protocol.wire import encode
 from .heartbeat import Pulse, beat_event
 from .rpc import RpcExchange
@@ -66,7 +67,7 @@ async def stream_rpc_events(
     caller = await service.gate.admit_embedded(request, caller)
     exchange = RpcExchange(service, request)
     try:
-        _read(exchange, body, "text/event-stream")
+        _read(exchange, body, SSE)
         answer = await (exchange.open(caller) if exchange.streams else exchange.answer(caller))
     except Exception as error:
         answer = exchange.describe(error)

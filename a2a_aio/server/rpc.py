@@ -9,13 +9,12 @@ from aiohttp import web
 from ..protocol import jsonrpc, operations
 from ..protocol.errors import HttpRefusal, InvalidParamsError, MethodNotFoundError
 from ..protocol.reading import parse, read
+from ..protocol.sse import SSE
 from ..protocol.wire import V03
 from .body import check_body
 from .exchange import Exchange
 from .service import Service, for_caller
 from .terms import requested_version
-
-_SSE = "text/event-stream"
 
 
 class RpcExchange(Exchange):
@@ -43,7 +42,7 @@ class RpcExchange(Exchange):
         self.operation, wire = jsonrpc.METHODS[request.method]
         self.wire = wire if wire in terms.wires else terms.check_version(wire.version)
         self.streams = self.operation.streams
-        if wire is V03 and self.operation is operations.SUBSCRIBE and _SSE not in accept:
+        if wire is V03 and self.operation is operations.SUBSCRIBE and SSE not in accept:
             # Callers that say `taskId` poll with this method, and read one JSON answer.
             names = parse(request.params)
             if isinstance(names, dict) and not names.get("id"):
@@ -76,5 +75,5 @@ class RpcExchange(Exchange):
             )
         if self.streams and self.wire is V03:
             # 0.3 clients read nothing but events, and would take plain JSON for an empty stream.
-            return web.Response(body=self.error_frame(error), content_type=_SSE)
+            return web.Response(body=self.error_frame(error), content_type=SSE)
         return web.Response(body=self.describe(error), content_type=self.media_type())

@@ -19,7 +19,6 @@ from ..protocol.errors import (
     PushNotificationNotSupportedError,
     UnsupportedOperationError,
     UsageError,
-    VersionNotSupportedError,
 )
 from ..protocol.model import Message, Part
 from ..protocol.operations import Operation
@@ -30,6 +29,7 @@ from ..protocol.wire import (
     WIRES,
     Wire,
     minor_version,
+    wire_for,
 )
 
 _KEY = istr(IDEMPOTENCY_HEADER)
@@ -65,7 +65,8 @@ class Terms:
         names = [minor_version(str(version)) for version in versions] or list(WIRES)
         if not set(names) <= WIRES.keys():
             raise UsageError(f"`versions` may hold {' and '.join(WIRES)}")
-        self.wires = {WIRES[name] for name in names}
+        self._served = {name: wire for name, wire in WIRES.items() if name in names}
+        self.wires = set(self._served.values())
         declared = (interface.tenant for interface in card.supported_interfaces)
         self.tenant = tenant or next(filter(None, declared), None)
         self._capabilities = card.capabilities
@@ -79,13 +80,7 @@ class Terms:
         self._input_modes = set() if "*/*" in modes else modes
 
     def check_version(self, version: str) -> Wire:
-        wire = WIRES.get(version) or WIRES.get(minor_version(version))
-        if wire not in self.wires:
-            served = " or ".join(name for name in WIRES if WIRES[name] in self.wires)
-            raise VersionNotSupportedError(
-                f"A2A version {version[:40]!r} is not supported; use {served}"
-            )
-        return wire
+        return wire_for(version, self._served)
 
     def check_offered(self, operation: Operation) -> None:
         """Comes before the parameters are read, since it holds whatever they are."""

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import signal
+import ssl
 import sys
 import time
 from asyncio.subprocess import PIPE
@@ -12,9 +13,11 @@ from pathlib import Path
 
 import psutil
 import pytest
+import trustme
 from aiohttp import web
 
-from a2a_aio import Caller, TaskFailed
+from a2a_aio import Caller, JWTValidator, TaskFailed, create_app
+from a2a_aio.auth import IssuerClient, TokenIssuer, generate_key_pair, hash_secret
 from a2a_aio.cli import main
 from tests.interop.sdk_agent import WORDS, sdk_agent
 from tests.programs import ROOT, free_port, serving
@@ -145,6 +148,50 @@ async def test_a_sweep_holds_each_concurrency_with_a_token(serve):
     assert report["chunks"] == report["completed"] >= 4
     assert "s3cret" not in out + json.dumps(report)
     assert refused["runs"][0]["errors"]["HTTP 401"]["count"] == 2
+
+
+@pytest.mark.parametrize("binding", ["jsonrpc", "rest"])
+async def test_every_request_names_the_tenant(serve, binding):
+    seen = []
+
+    async def note_tenant(ctx):
+        seen.append(ctx.tenant)
+        return "done"
+
+    flags = ("--streams", 3, "--binding", binding, "--tenant", "north inn")
+    report, _ = await bench(await serve(note_tenant), *flags)
+    assert totals(report) == (3, 0, 3)
+    assert seen == ["north inn"] * 3
+
+
+@pytest.mark.parametrize("is_in_card", [True, False])
+async def test_client_credentials_over_https(aiohttp_server, monkeypatch, is_in_card):
+    async def name_caller(ctx):
+        assert ctx.caller.subject == "loader"
+        return "done"
+
+    private, public = generate_key_pair("ES256")
+    port = free_port()
+    url = f"https://127.0.0.1:{port}"
+    auth, token_url = JWTValidator(public_key=public, audience="chef"), f"{url}/oauth/token"
+    app = create_app(name_caller, auth=auth, token_url=token_url if is_in_card else None)
+    loader = IssuerClient(id="loader", secret_hash=hash_secret("s3cret"), audiences=["chef"])
+    TokenIssuer(private, issuer="inn", clients=[loader]).setup(app)
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    await aiohttp_server(app, port=port, ssl=tls)
+    flags = [url, "--streams", 3, "--client-id", "loader"]
+    flags += [] if is_in_card else ["--token-url", token_url]
+    monkeypatch.setenv("A2A_CLIENT_SECRET", "s3cret")
+
+    code, _, err = await run(*flags)
+    assert code == 1 and "certificate" in err.lower()
+
+    authority.cert_pem.write_to_path("authority.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", "authority.pem")
+    report, out = await bench(*flags)
+    assert totals(report) == (3, 0, 3)
+    assert "eyJ" not in out + json.dumps(report)
 
 
 async def test_idle_streams_beat_beyond_the_soft_file_limit(serve):
