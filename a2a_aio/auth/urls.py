@@ -12,10 +12,10 @@ from .loopback import is_loopback_host
 Origin = tuple[str, str | None, int | None]
 
 
-def web_url(text: str) -> URL | None:
+def web_url(text: str | URL) -> URL | None:
     """None unless it is a whole http or https URL."""
     try:
-        url = URL(str(text).strip())
+        url = text if isinstance(text, URL) else URL(str(text).strip())
         return url if url.scheme in ("http", "https") and url.host else None
     except ValueError:
         return None
@@ -25,7 +25,7 @@ def http_url(text: str, name: str) -> URL:
     """`name` is the option that it was given as."""
     if url := web_url(text):
         return url
-    raise UsageError(f"`{name}` must be a URL that starts with http:// or https:// and has a host")
+    raise UsageError(f"`{name}` must be an http:// or https:// URL, with a valid host and port")
 
 
 def secure_url(text: str, name: str) -> URL:

@@ -64,7 +64,7 @@ def stream_reader(*, enveloped: bool) -> ChunkReader:
     return ChunkReader(partial(read_event, enveloped=enveloped))
 
 
-def as_answer(event: Event | str | None) -> Answer:
+def as_answer(event: Event) -> Answer:
     if not isinstance(event, Answer):
         raise WrongAnswer(f"expected a task or a message, got a {type(event).__name__}")
     return event
@@ -81,11 +81,11 @@ class Transcript:
         self._reply: Message | None = None
 
     def take(self, events: list[bytes]) -> None:
-        for event in map(self._reader.read, events):
+        for event in filter(None, map(self._reader.read, events)):
             if isinstance(event, str):
                 self._add_text(event)
                 self.chunks += 1
-            elif self._fold and event:
+            elif self._fold:
                 self._fold.apply(event)
                 if type(event) is TaskArtifactUpdateEvent:
                     self._add_text = self._fold.text_adder(event.artifact.artifact_id)

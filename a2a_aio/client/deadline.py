@@ -37,5 +37,5 @@ class Deadline:
         return DeadlineError(f"the agent did not finish within {self._seconds:g} s")
 
     def alarm(self, ring: Callable[[], None]) -> asyncio.TimerHandle | None:
-        """For many small steps, each of which would cost less than its `bound`."""
+        """Calls `ring` when time is up. One timer for a stream is cheaper than one a read."""
         return None if self._when is None else asyncio.get_running_loop().call_at(self._when, ring)

@@ -73,7 +73,7 @@ class Events:
         return ()
 
     def time_out(self) -> None:
-        """Makes `receive` fail, unless all has arrived."""
+        """Makes `receive` fail, unless the response has ended and only waits to be read."""
         if self.response and not self.response.content.is_eof():
             self.is_late = True
             self.response.close()

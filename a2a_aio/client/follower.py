@@ -127,7 +127,8 @@ class Follower:
                     for received in source.ready or source.decode(await source.receive()):
                         event = self._take(received) if received else None
                         if type(received) is not str:
-                            is_done = self._has_all_of_connection()
+                            self._note_end()
+                            is_done = turn.is_over or self._closing is not None
                         if event:
                             if event.text:
                                 tries_without_text = 0
@@ -144,6 +145,7 @@ class Follower:
                 if not (source and source.response):
                     raise
                 problem = deadline.error() if source.is_late else cut(source.response, error)
+                problem.__cause__ = error
                 self._count_failure(problem)
             finally:
                 if alarm:
@@ -161,13 +163,8 @@ class Follower:
                 cancel = self._remote.call(CANCEL, TaskRequest(turn.task_id), self._headers)
                 await Deadline(_CANCEL_SECONDS).bound(cancel)
 
-    def _has_all_of_connection(self) -> bool:
-        if self.turn.is_over:
-            self._note_end()
-        return self.turn.is_over or self._closing is not None
-
     def _note_end(self) -> None:
-        if self.turn.fold and self.turn.fold.status.state.is_paused:
+        if self.turn.is_over and self.turn.fold and self.turn.fold.status.state.is_paused:
             self._pauses.note(self.turn.fold.snapshot())
 
     async def _settle(self) -> StreamEvent | None:

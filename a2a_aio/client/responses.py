@@ -21,7 +21,7 @@ from ..protocol.errors import (
 from ..protocol.model import Event, StreamResponse
 from ..protocol.operations import DELETE_PUSH, EXTENDED_CARD, STREAM, Operation
 from ..protocol.reading import convert, parse
-from ..protocol.tolerance import names_an_event
+from ..protocol.tolerance import is_event
 from .bodies import describe, read_body, refusal
 
 JSON = "application/json"
@@ -143,12 +143,13 @@ def _read_unusual_event(data: bytes) -> Event | None:
         reply = parse(data)
     except ParseError as error:
         raise InvalidAgentResponseError(f"a stream's event cannot be read: {error}") from error
-    if "jsonrpc" not in reply and "result" not in reply:
-        with suppress(InvalidParamsError):
-            return convert(reply, StreamResponse).event
-        if "error" not in reply:
-            return _event_in(reply) if names_an_event(reply) else None
-    return _event_in(enveloped_result(reply))
+    if "jsonrpc" in reply or "result" in reply:
+        return _event_in(enveloped_result(reply))
+    if is_event(reply):
+        return _event_in(reply)
+    if stated := error_in(reply):
+        raise stated
+    return None
 
 
 def _event_in(result: Any) -> Event:

@@ -19,12 +19,16 @@ _TEXT_VALUE = re.compile(rb'"text" *: *("(?:[^"\\]++|\\.)*+")')
 _decode_text = msgspec.json.Decoder(str).decode
 
 
-def appended_text(event: Event | None) -> str | None:
+def appended_text(update: TaskArtifactUpdateEvent) -> str | None:
     """The text of an update that does nothing but add it to an artifact."""
-    if type(event) is TaskArtifactUpdateEvent and event.append:
-        parts = event.artifact.parts
-        if len(parts) == 1 and not parts[0].metadata:
-            return parts[0].text
+    parts = update.artifact.parts
+    return parts[0].text if update.append and len(parts) == 1 and not parts[0].metadata else None
+
+
+def _only_text(event: Event | None) -> str | None:
+    """Chunks with metadata make no run, since they would all share one dict."""
+    if type(event) is TaskArtifactUpdateEvent and not (event.metadata or event.artifact.metadata):
+        return appended_text(event)
     return None
 
 
@@ -39,12 +43,12 @@ def _around_text(json: bytes) -> tuple[bytes, bytes] | None:
 
 
 class ChunkWriter:
-    """Writes chunks like `first`, one to a line."""
+    """Writes chunks that are `model` with other texts, one to a line."""
 
     __slots__ = ("_after", "_before")
 
-    def __init__(self, wire: Wire, first: TaskArtifactUpdateEvent) -> None:
-        around = _around_text(wire.lines([first]))
+    def __init__(self, wire: Wire, model: TaskArtifactUpdateEvent) -> None:
+        around = _around_text(wire.lines([model]))
         assert around is not None
         self._before, self._after = around
 
@@ -80,7 +84,7 @@ class ChunkReader:
                 pass
         self._is_in_run = False
         event = self._read(json)
-        if (sample := appended_text(event)) and (around := _around_text(json)):
+        if (sample := _only_text(event)) and (around := _around_text(json)):
             self._is_in_run = around == (before, after) and sample != self._last_text
             (self._before, self._after), self._last_text = around, sample
         return event

@@ -226,9 +226,10 @@ class Task(_Content, frozen=True, kw_only=True):
             yield from self.status.message.parts
 
 
-def parts_of(answer: Task | Message) -> Iterable[Part]:
-    """A message's parts, or those of a task's latest turn: its output, then its closing message."""
-    return answer._parts()
+def parts_of(answer: Task | Message) -> list[Part]:
+    """A message's parts, or those of a task's latest output and of its status, in any state."""
+    holders = [answer] if isinstance(answer, Message) else [*answer.output, answer.status.message]
+    return [part for holder in holders if holder for part in holder.parts]
 
 
 def earlier_artifacts(metadata: Metadata | None) -> set[str]:

@@ -38,7 +38,7 @@ _EVENT_NAMES = {
     "status-update": "statusUpdate",
     "artifact-update": "artifactUpdate",
 }
-_EVENT_KEYS = {*_EVENT_NAMES.values(), "status_update", "artifact_update", "artifact"}
+_WRAPPERS = {*_EVENT_NAMES.values(), "status_update", "artifact_update"}
 
 
 def _enum(names: dict[str | int, Any], prefix: str) -> Mend:
@@ -48,6 +48,9 @@ def _enum(names: dict[str | int, Any], prefix: str) -> Mend:
         return names.get(value, value) if type(value) is int else value
 
     return mend
+
+
+_state = _enum(_STATES, "task_state_")
 
 
 def _base64(value: Any) -> Any:
@@ -138,24 +141,30 @@ def _task(task: Json) -> Json:
     return task
 
 
-def names_an_event(json: Json) -> bool:
-    """Whether this is meant as an event, readable or not, and is no server's own kind of ping."""
-    return str(json.get("kind")) in _EVENT_NAMES or not _EVENT_KEYS.isdisjoint(json)
+def _name_of_bare(event: Json) -> str | None:
+    """What 1.0 would wrap the event under, if it has come with no wrapper."""
+    kind = event.get("kind")
+    if isinstance(kind, str) and kind in _EVENT_NAMES:
+        return _EVENT_NAMES[kind]
+    if "artifact" in event:
+        return "artifactUpdate"
+    if "status" in event:
+        return "task" if "id" in event else "statusUpdate"
+    return "message" if "parts" in event else None
 
 
 def _event(event: Json) -> Json:
-    kind = event.get("kind")
-    if isinstance(kind, str) and kind in _EVENT_NAMES:
-        name = _EVENT_NAMES[kind]
-    elif "artifact" in event:
-        name = "artifactUpdate"
-    elif "status" in event:
-        name = "task" if "id" in event else "statusUpdate"
-    elif "parts" in event:
-        name = "message"
-    else:
-        return event | {"message": _agent_message(event.get("message"))}
-    return {name: _agent_message(event) if name == "message" else event}
+    if name := _name_of_bare(event):
+        return {name: _agent_message(event) if name == "message" else event}
+    return event | {"message": _agent_message(event.get("message"))}
+
+
+def is_event(json: Json) -> bool:
+    """Whether this is meant as an event, readable or not. Pings borrow its words for strings."""
+    status = json.get("status")
+    if not (isinstance(status, dict) or isinstance(_state(status), TaskState)):
+        json = {key: value for key, value in json.items() if key != "status"}
+    return bool(_name_of_bare(json)) or any(type(json.get(key)) is dict for key in _WRAPPERS)
 
 
 def _send_configuration(configuration: Json) -> Json:
@@ -301,7 +310,7 @@ def _mender(info: inspect.Type) -> Mend | None:
         case inspect.BytesType():
             return _base64
         case inspect.EnumType() if info.cls is TaskState:
-            return _enum(_STATES, "task_state_")
+            return _state
         case inspect.EnumType():
             return _enum(_ROLES, "role_")
         case inspect.ListType() if each := _mender(info.item_type):

@@ -1,7 +1,7 @@
 import asyncio
 import json
 
-from a2a_aio import A2AClient, InputRequired, Part
+from a2a_aio import A2AClient, InputRequired, Message, Part
 from tests.interop.sdk_agent import sdk_agent
 
 
@@ -89,3 +89,21 @@ async def test_no_command_lets_remote_text_drive_the_terminal(serve, run):
         code, out, err = await run(command, url, *rest, stdin=b"go\n")
         assert (code, "\\u202e" in out) == (0, True), err
         assert (out + err).replace("\n", "").isprintable()
+
+
+async def test_a_running_tasks_status_shows_its_data_and_files(serve, run, tmp_path):
+    announced, finish = asyncio.Event(), asyncio.Event()
+
+    async def cook(ctx):
+        ctx.progress(Message.agent({"percent": 40}, Part(raw=b"salt", filename="preview.txt")))
+        announced.set()
+        await finish.wait()
+
+    url = await serve(cook)
+    async with A2AClient(url) as client:
+        task = await client.send("Soup", blocking=False)
+    await announced.wait()
+    _, out, _ = await run("tasks", url, "get", task.id, "--out", "out")
+    finish.set()
+    assert out.splitlines()[-1] == '{"percent":40}'
+    assert (tmp_path / "out/preview.txt").read_text() == "salt"

@@ -4,7 +4,7 @@ import random
 import pytest
 from aiohttp import web
 
-from a2a_aio import RemoteTaskError, TransportError
+from a2a_aio import DeadlineError, RemoteTaskError, TransportError
 from a2a_aio.protocol.errors import InvalidAgentResponseError, TaskNotFoundError
 from tests.client.scripted import CUT, HALF, HANG, chunk, message, status, task
 
@@ -239,6 +239,7 @@ async def test_an_abandoned_stream_hangs_up_and_can_be_taken_up_again(peer, clie
 
 
 TRICKY = ["a", "a", "bb", "", '"', "\\", '"}],"text":"', "é\u2028", "line\nbreak", "\U0001f372"]
+SHAPES = ["", "other artifact", "decoy", "fixed decoy", "metadata", "two parts", "named"]
 
 
 def varied_chunk(text, shape):
@@ -246,9 +247,11 @@ def varied_chunk(text, shape):
     artifact = event["artifact"]
     if shape == "decoy":
         # The first `text` in the JSON is then not the chunk's.
-        event = {"metadata": {"text": text[::-1] + "!"}, **event}
+        event = {"note": {"text": text[::-1] + "!"}, **event}
     elif shape == "fixed decoy":
-        event = {"metadata": {"text": "fixed"}, **event}
+        event = {"note": {"text": "fixed"}, **event}
+    elif shape == "metadata":
+        event["metadata"] = {"text": "fixed"}
     elif shape == "two parts":
         artifact["parts"] += [{"kind": "text", "text": "+"}]
     elif shape == "named":
@@ -260,7 +263,7 @@ def varied_chunk(text, shape):
 async def test_each_chunk_of_a_run_reads_as_it_was_sent(peer, client, seed):
     dice, sent = random.Random(seed), []
     for _ in range(12):
-        shape = dice.choice(["", "other artifact", "decoy", "fixed decoy", "two parts", "named"])
+        shape = dice.choice(SHAPES)
         sent += [varied_chunk(dice.choice(TRICKY), shape) for _ in range(dice.randint(1, 8))]
         sent += [status("working", "Stirring")] * dice.randint(0, 1)
     peer.on("message/stream", [WORKING, b"".join(map(peer.frame, sent)), DONE])
@@ -302,3 +305,39 @@ async def test_a_run_after_a_gap_waits_for_the_stored_task(peer, client):
     peer.on("tasks/resubscribe", [chunk("c"), chunk("d"), chunk("e"), DONE])
     peer.on("tasks/get", task("completed", a="abcde"))
     assert await texts(client.stream("hello")) == ["a", "bcde"]
+
+
+@pytest.mark.parametrize(
+    "ping", [b'{"message":"keep-alive"}', b'{"status":"ok"}', b'{"type":"beat","task":"t1"}']
+)
+async def test_a_ping_is_no_event_whatever_words_it_borrows(peer, client, ping):
+    frame = b"event: ping\ndata: %b\n\n" % ping
+    peer.on("message/stream", [frame, WORKING, chunk("a"), frame, DONE])
+    assert await texts(client.stream("hello")) == ["a"]
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [b'{"taskId":"t1","status":{"state":7.5}}', b'{"parts":3}', b'{"artifactUpdate":{}}'],
+)
+async def test_a_broken_event_with_no_envelope_is_not_skipped(peer, client, broken):
+    peer.on("message/stream", [WORKING, b"data: %b\n\n" % broken, DONE])
+    with pytest.raises(InvalidAgentResponseError, match="cannot be read"):
+        await texts(client.stream("hello"))
+
+
+async def test_each_chunk_has_metadata_of_its_own(peer, client):
+    sent = [chunk(text) | {"metadata": {"cook": "Ann"}} for text in "abcd"]
+    peer.on("message/stream", [WORKING, *sent, DONE])
+    stream = client.stream("hello")
+    assert [event.event.metadata.pop("cook") async for event in stream if event.text] == ["Ann"] * 4
+
+
+async def test_a_deadline_ends_a_run_and_hangs_up(peer, client):
+    peer.on("message/stream", [WORKING, *map(chunk, "abcd"), HANG])
+    stream = client.stream("hello", timeout=0.5)
+    with pytest.raises(DeadlineError, match=r"within 0\.5 s"):
+        await texts(stream)
+    assert stream.text == "abcd"
+    assert peer.methods == ["message/stream"]
+    await peer.hung_up.wait()
