@@ -83,6 +83,10 @@ def _pem_bytes(pem: Pem) -> bytes:
     return data.replace(rb"\r\n", b"\n").replace(rb"\n", b"\n")
 
 
+def _advice(pem: Pem) -> str:
+    return "" if isinstance(pem, os.PathLike) else "; to name a file, pass a `Path`"
+
+
 def secret_key(secret: str | bytes) -> Key:
     material = secret.encode() if isinstance(secret, str) else secret
     if len(material) < MIN_SECRET_BYTES:
@@ -112,7 +116,7 @@ def public_key(pem: Pem) -> Key:
     except (ValueError, UnsupportedAlgorithm) as error:
         raise UsageError(
             "the public key is not a PEM key or certificate (`-----BEGIN PUBLIC KEY-----`) in "
-            "ASCII; to name a file, pass a `Path`"
+            f"ASCII{_advice(pem)}"
         ) from error
     return Key(material, _algorithms_of(material), None)
 
@@ -124,7 +128,7 @@ def private_key(pem: Pem) -> Key:
     except (ValueError, TypeError, UnsupportedAlgorithm):
         raise UsageError(
             "the private key is not an unencrypted PEM key (`-----BEGIN PRIVATE KEY-----`) in "
-            "ASCII; to name a file, pass a `Path`"
+            f"ASCII{_advice(pem)}"
         ) from None
     key = Key(material, _algorithms_of(material.public_key()), None)
     key.id = key.public().jwk()["kid"]

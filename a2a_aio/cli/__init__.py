@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from .terminal import describe, note
+from .terminal import describe, note, prepare_output
 
 COMMANDS = {
     "serve": "Serve a handler, an A2AServer or an aiohttp application.",
@@ -59,6 +59,7 @@ def _run(name: str, argv: Sequence[str]) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    prepare_output()
     try:
         if argv and argv[0] in COMMANDS:
             _run(argv[0], argv[1:])

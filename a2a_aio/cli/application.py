@@ -45,6 +45,8 @@ def _load(target: str) -> Any:
     if not (path and attribute):
         raise UsageError(f"name what to serve as module:handler, such as mine:cook, not {target!r}")
     name = path.removesuffix(".py").removeprefix("./").replace("/", ".")
+    if name.startswith("."):
+        raise UsageError(f"{path} must be given from the working directory down; serve from there")
     sys.path.insert(0, os.getcwd())
     try:
         module = importlib.import_module(name)

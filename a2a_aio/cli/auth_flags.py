@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..protocol.errors import UsageError
+from .values import not_empty
 
 if TYPE_CHECKING:
     from ..auth import JWTValidator
@@ -28,6 +30,7 @@ _FLAGS = {
     "token": ("TOKEN", "a bearer token"),
     "client_id": ("ID", f"get tokens as this client, with ${CLIENT_SECRET}"),
 }
+_EXTENSION = re.compile(r"\.\w{1,8}\Z")
 KEY_SOURCES = ("public_key", "jwks_url", "jwks_file")
 CHECKING = (*KEY_SOURCES, "audience", "issuer", "scopes")
 SERVING = (*CHECKING, "token_url")
@@ -42,16 +45,24 @@ def add_flags(parser: argparse.ArgumentParser, names: tuple[str, ...]) -> None:
     group = parser.add_argument_group("auth")
     for name in names:
         metavar, summary = _FLAGS[name]
-        group.add_argument(flag(name), metavar=metavar, help=f"{summary} ($A2A_{name.upper()})")
+        explained = f"{summary} ($A2A_{name.upper()})"
+        group.add_argument(flag(name), type=not_empty, metavar=metavar, help=explained)
 
 
 def setting(args: argparse.Namespace, name: str) -> str | None:
     return getattr(args, name) or os.environ.get(f"A2A_{name.upper()}") or None
 
 
-def pem(value: str) -> str | Path:
-    """A variable often holds the key itself."""
-    return value if "-----BEGIN" in value else Path(value)
+def pem(value: str, name: str) -> str | Path:
+    """A variable often holds the key itself, so only what looks like a file's name is shown."""
+    if "-----BEGIN" in value:
+        return value
+    if not (os.path.exists(value) or _EXTENSION.search(value)):
+        raise UsageError(
+            f"{flag(name)} or $A2A_{name.upper()} must be a file, or a PEM key with its "
+            "-----BEGIN line"
+        )
+    return Path(value)
 
 
 def validator(args: argparse.Namespace) -> JWTValidator | None:
@@ -63,7 +74,7 @@ def validator(args: argparse.Namespace) -> JWTValidator | None:
     if not keys:
         return None
     if "public_key" in keys:
-        keys["public_key"] = pem(keys["public_key"])
+        keys["public_key"] = pem(keys["public_key"], "public_key")
     audience = setting(args, "audience")
     if audience is None:
         raise UsageError("checking tokens needs --audience, the name that they are made out to")
@@ -89,6 +100,8 @@ def server_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def client_options(args: argparse.Namespace) -> dict[str, Any]:
+    if args.token and args.client_id:
+        raise UsageError("give --token or --client-id, not both")
     token, client_id = setting(args, "token"), setting(args, "client_id")
     if client_id is None or (token and not args.client_id):
         return {"auth_token": token}

@@ -15,8 +15,8 @@ from ..client.discovery import pins_for
 from ..protocol.errors import A2AError, DeadlineError, UsageError
 from ..protocol.extras import extra
 from . import calling
-from .numbers import up_to
 from .terminal import note
+from .values import up_to
 
 if TYPE_CHECKING:
     from ..bench.plan import Address, Mode, Plan
@@ -89,7 +89,8 @@ def _check(args: argparse.Namespace) -> None:
         raise UsageError("--message and --label must be UTF-8 text") from error
     taken = {path.resolve() for path in args.compare}
     for path in filter(None, (args.json, args.html)):
-        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        is_placed = path.parent.is_dir() and not path.is_dir()
+        if not (is_placed and os.access(path if path.exists() else path.parent, os.W_OK)):
             raise UsageError(f"cannot write {path}")
         if path.resolve() in taken:
             raise UsageError(f"{path} is named twice, and would be overwritten")
@@ -157,10 +158,12 @@ async def run(args: argparse.Namespace) -> None:
     try:
         await measure(report, address, plans, processes=args.processes, pid=args.pid)
     finally:
-        if report.runs and args.json:
-            args.json.write_bytes(msgspec.json.format(msgspec.json.encode(report)) + b"\n")
-        if report.runs and args.html:
-            args.html.write_text(write_page([*reports, report]), "utf-8")
+        try:
+            if report.runs and args.json:
+                args.json.write_bytes(msgspec.json.format(msgspec.json.encode(report)) + b"\n")
+        finally:
+            if report.runs and args.html:
+                args.html.write_text(write_page([*reports, report]), "utf-8")
     if report.failed:
         made = sum(run.completed + run.failed + run.held for run in report.runs)
         raise A2AError(f"{report.failed:,} of {made:,} requests failed")

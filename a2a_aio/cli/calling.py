@@ -10,6 +10,7 @@ from ..client.discovery import find_card
 from ..client.http import Http
 from ..protocol.card import AgentCard
 from . import auth_flags
+from .values import not_empty, up_to
 
 
 def _header(text: str) -> tuple[str, str]:
@@ -23,7 +24,7 @@ def add_agent_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("agent").add_argument
     add("--a2a-version", metavar="VERSION", help="1.0 or 0.3; default: from the card")
     add("--binding", help="JSONRPC or HTTP+JSON; default: from the card")
-    add("--tenant", help="default: from the card")
+    add("--tenant", type=not_empty, help="default: from the card")
     add("--header", type=_header, action="append", default=[], metavar="'NAME: VALUE'")
     add(
         "--trusted-origin",
@@ -37,7 +38,10 @@ def add_agent_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("url", metavar="URL", help="the agent's base, card or endpoint URL")
-    parser.add_argument("--timeout", metavar="SECONDS", type=float, help="of a call; default: none")
+    seconds = up_to(10**9, float)
+    parser.add_argument(
+        "--timeout", metavar="SECONDS", type=seconds, help="a call's; default: none"
+    )
     add_agent_flags(parser)
 
 

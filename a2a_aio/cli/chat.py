@@ -19,6 +19,7 @@ from . import calling, files
 from .display import say_how_to_answer, show_stream
 from .loop import loop_in_thread
 from .terminal import note, text_stdin
+from .values import not_empty
 
 # How long Ctrl-C waits to learn the task's id, and then for the agent to cancel it.
 CANCEL_SECONDS = 5
@@ -28,7 +29,9 @@ _PROMPT = "> "
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     calling.add_arguments(parser)
     files.add_out_flag(parser)
-    parser.add_argument("--context", metavar="ID", help="carry on this conversation")
+    parser.add_argument(
+        "--context", type=not_empty, metavar="ID", help="carry on this conversation"
+    )
 
 
 class _Chat:

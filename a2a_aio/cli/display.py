@@ -6,7 +6,7 @@ import shlex
 import sys
 
 from ..client import Stream
-from ..protocol.errors import RemoteTaskError
+from ..protocol.errors import DeadlineError, RemoteTaskError
 from ..protocol.model import DEGRADATION_REASON, Message, Part, Task, parts_of
 from .files import Folder
 from .terminal import Answer, note, say_json
@@ -18,10 +18,18 @@ async def show_stream(stream: Stream, folder: Folder | None) -> None:
     except RemoteTaskError as error:
         show_other_parts(error.task, folder)
         raise
+    except DeadlineError as error:
+        if task := stream.task:
+            raise DeadlineError(f"{error}; task {goes_on(task)}") from error
+        raise
     if result := stream.task or stream.message:
         show_other_parts(result, folder)
-    if (task := stream.task) and task.output_text and task.question:
-        note(task.question)
+    if (task := stream.task) and task.output_text and task.question and task.status.text:
+        note(task.status.text)
+
+
+def goes_on(task: Task) -> str:
+    return f"{task.id} goes on, and `a2a-aio tasks` can watch or cancel it"
 
 
 async def _show_events(stream: Stream) -> None:

@@ -25,6 +25,8 @@ async def run(args: argparse.Namespace) -> None:
     for path in (private, public):
         if path.exists():
             raise UsageError(f"{path} exists, and a key is never replaced; choose another --out")
+    if args.out.is_file():
+        raise UsageError(f"--out takes a folder, and {args.out} is a file")
     args.out.mkdir(parents=True, exist_ok=True)
     private_pem, public_pem = generate_key_pair(args.algorithm)
     with open(private, "x", opener=partial(os.open, mode=0o600)) as file:

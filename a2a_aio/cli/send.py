@@ -11,8 +11,9 @@ from typing import Any
 from ..protocol.errors import UsageError
 from ..protocol.model import Part
 from . import calling, files
-from .display import say_how_to_answer, show_stream
+from .display import goes_on, say_how_to_answer, show_stream
 from .terminal import note, read_stdin
+from .values import not_empty
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--file", type=Path, action="append", default=[], help="attach this file; repeatable")
     add("--data", metavar="JSON", action="append", default=[], help="attach JSON, or @FILE")
     files.add_out_flag(parser)
-    add("--task", metavar="ID", help="answer this task's question")
-    add("--context", metavar="ID", help="carry on this conversation")
+    add("--task", type=not_empty, metavar="ID", help="answer this task's question")
+    add("--context", type=not_empty, metavar="ID", help="carry on this conversation")
 
 
 def run(args: argparse.Namespace) -> Coroutine[Any, Any, None]:
@@ -43,6 +44,6 @@ async def _send(parts: list[Part], args: argparse.Namespace) -> None:
             await show_stream(stream, args.out and files.Folder(args.out))
         except asyncio.CancelledError:
             if task := stream.task:
-                note(f"Task {task.id} goes on; `a2a-aio tasks` can watch or cancel it.")
+                note(f"Task {goes_on(task)}.")
             raise
     say_how_to_answer(stream.task)

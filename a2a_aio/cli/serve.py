@@ -19,8 +19,8 @@ from yarl import URL
 from ..protocol.errors import UsageError
 from . import auth_flags
 from .application import has_memory_store, prepare
-from .numbers import up_to
 from .terminal import note
+from .values import up_to
 from .workers import Worker, supervise
 
 # aiohttp's 128 drops connections in a burst. The kernel lowers this to its own limit.
@@ -106,6 +106,8 @@ async def _bind(host: str, port: int) -> list[socket.socket]:
         server = await loop.create_server(asyncio.Protocol, host, port, start_serving=False)
     except OSError as error:
         raise UsageError(f"cannot listen on {host}:{port}: {error.strerror}") from error
+    except UnicodeError as error:
+        raise UsageError(f"{host!r} is not a host's name or address") from error
     async with server:
         return [socket.fromfd(bound.fileno(), bound.family, bound.type) for bound in server.sockets]
 

@@ -11,8 +11,8 @@ from ..protocol.lifecycle import LABELS, UNSUCCESSFUL, TaskState
 from ..protocol.model import Role, Task, parts_of
 from . import calling, files
 from .display import say_how_to_answer, show_file, show_other_parts, show_stream
-from .numbers import up_to
 from .terminal import note, one_line, say, say_json
+from .values import not_empty, up_to
 
 DEFAULT_LIMIT = 50
 MAX_LIMIT = 10**9
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("action", nargs="?", choices=_ACTIONS, default="list", help="default: list")
     add("id", nargs="?", metavar="ID", help="the task to get, watch or cancel")
-    add("--context", metavar="ID", help="list only this conversation")
+    add("--context", type=not_empty, metavar="ID", help="list only this conversation")
     add("--state", choices=_STATES, metavar="STATE", help=f"list only: {', '.join(_STATES)}")
     add(
         "--limit",

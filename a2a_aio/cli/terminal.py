@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -23,9 +24,16 @@ def _escaped(match: re.Match[str]) -> str:
     return f"\\x{code:02x}" if code < 0x100 else f"\\u{code:04x}"
 
 
+def prepare_output() -> None:
+    """A stream that is closed (`2>&-`) takes anything, and so does one with a narrow encoding."""
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name) or open(os.devnull, "w")  # noqa: SIM115
+        stream.reconfigure(errors="backslashreplace")
+        setattr(sys, name, stream)
+
+
 def _write(text: str, file: TextIO) -> None:
-    safe = _UNSAFE.sub(_escaped, text.replace("\r", "")).encode(file.encoding, "backslashreplace")
-    file.write(safe.decode(file.encoding))
+    file.write(_UNSAFE.sub(_escaped, text.replace("\r", "")))
     file.flush()
 
 

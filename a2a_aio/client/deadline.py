@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from math import isfinite
 from typing import TypeVar
 
-from ..protocol.errors import DeadlineError, UsageError
+from ..protocol.errors import DeadlineError, TransportError, UsageError
 
 T = TypeVar("T")
 
@@ -31,10 +31,12 @@ class Deadline:
             async with asyncio.timeout_at(self._when):
                 return await step
         except TimeoutError as error:
-            raise self.error() from error
+            # A step that was waiting to try again was cancelled while it handled its last failure.
+            raise self.error(error.__context__ and error.__context__.__context__) from error
 
-    def error(self) -> DeadlineError:
-        return DeadlineError(f"the agent did not finish within {self._seconds:g} s")
+    def error(self, last_failure: BaseException | None = None) -> DeadlineError:
+        why = f"; last, {last_failure}" if isinstance(last_failure, TransportError) else ""
+        return DeadlineError(f"the agent did not finish within {self._seconds:g} s{why}")
 
     def alarm(self, ring: Callable[[], None]) -> asyncio.TimerHandle | None:
         """Calls `ring` when time is up. One timer for a stream is cheaper than one a read."""

@@ -102,7 +102,7 @@ class Http:
             raise UsageError("give `auth_token` or `credentials`, not both")
         self.login = Login(credentials, token_validator, self.trusts)
         self._private = _checked(with_token(headers, auth_token))
-        if given.user or given.password:
+        if (given.user or given.password) and not credentials:
             login = b64encode(f"{given.user or ''}:{given.password or ''}".encode()).decode()
             self._private.setdefault("authorization", f"Basic {login}")
         others = listed(trusted_origins)

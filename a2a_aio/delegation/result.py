@@ -45,8 +45,8 @@ def answered(team: str, duration: float, answer: Task | Message) -> DelegationRe
     else:
         task_id, artifacts = answer.id, answer.output + _attachments(answer.status.message)
         if answer.status.state is not TaskState.COMPLETED:
-            reason, question = answer.state.name.lower(), answer.status.text
-            text = "\n".join(filter(None, (answer.output_text, question)))
+            reason, question = answer.state.name.lower(), answer.question
+            text = "\n".join(filter(None, (answer.output_text, answer.status.text)))
     return DelegationResult(
         "degraded" if reason else "success",
         team,

@@ -180,6 +180,8 @@ def check_handler(handler: Any, role: str = "handler") -> None:
     while isinstance(target, partial):
         target = target.func
     name = getattr(target, "__qualname__", repr(target))
+    if isinstance(target, type):
+        raise UsageError(f"the {role} {name} is a class; give an instance of it")
     candidates = (target, inspect.unwrap(target), type(target).__call__)
     if not any(inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f) for f in candidates):
         raise UsageError(

@@ -13,7 +13,7 @@ from ..protocol.arguments import settled
 from ..protocol.errors import A2AError
 from ..protocol.hints import DEPTH, MAX_DEPTH, delegation_depth
 from ..protocol.lifecycle import TaskState
-from ..protocol.model import Message, Task, parts_of
+from ..protocol.model import DEGRADATION_REASON, Message, Task, parts_of
 from .artifacts import text_of
 from .nodes import Consumes, Node
 from .step import Step
@@ -84,12 +84,18 @@ class RemoteAgent(Node):
                     run.announce(event.progress)
         answer = stream.task or stream.message
         assert answer is not None
+        if run.context and (reason := (answer.metadata or {}).get(DEGRADATION_REASON)):
+            run.context.degrade(
+                reason if isinstance(reason, str) and reason.isprintable() else "degraded"
+            )
         if isinstance(answer, Task):
             run.remote_task_id = answer.id
             if answer.state.is_paused:
                 run.state.update(task_id=answer.id, context_id=answer.context_id)
                 ask = AuthRequired if answer.state is TaskState.AUTH_REQUIRED else InputRequired
-                raise ask(answer.status.text or answer.text)
+                raise ask(
+                    answer.question if answer.status.message else answer.text or answer.question
+                )
         return await self.output(answer, data)
 
     async def abandon(self, state: dict[str, Any]) -> None:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from ..engine.context import Context
 from ..engine.endings import AuthRequired, ending_in
 from ..protocol.errors import UsageError
+from ..protocol.model import question_in
 from . import mermaid
 from .artifacts import Artifacts, Held, PendingQuestion, UserMessage, check_artifact_type
 from .errors import BlockedError, BudgetError, FlowError, NodeError
@@ -206,7 +207,7 @@ class Run:
             ending = ending_in(error)
             if not (ending and ending.state.is_paused):
                 raise
-            text = ending.message.text if ending.message else ""
+            text = question_in(ending.message)
             return PendingQuestion(self.new_id("q"), text, name, isinstance(ending, AuthRequired))
         for item in result if isinstance(result, list | tuple) else (result,):
             # A step may return what it has made with `create`.

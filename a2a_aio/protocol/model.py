@@ -210,8 +210,8 @@ class Task(_Content, frozen=True, kw_only=True):
 
     @property
     def question(self) -> str | None:
-        """What a paused task asks for."""
-        return self.status.text if self.state.is_paused else None
+        """What a paused task asks for. It is never empty."""
+        return question_in(self.status.message) if self.state.is_paused else None
 
     def with_history(self, length: int | None) -> Task:
         """With only the latest `length` messages, or with all of them."""
@@ -224,6 +224,13 @@ class Task(_Content, frozen=True, kw_only=True):
             yield from artifact.parts
         if self.status.message and self.state in CLOSING:
             yield from self.status.message.parts
+
+
+def question_in(message: Message | None) -> str:
+    """Its text, or else its data as JSON."""
+    parts = message.parts if message else []
+    data = (msgspec.json.encode(part.data).decode() for part in parts if part.data is not None)
+    return (message and message.text) or "\n".join(data) or "The agent waits for an answer."
 
 
 def parts_of(answer: Task | Message) -> list[Part]:

@@ -19,7 +19,7 @@ from ..protocol.errors import InternalError, ProtocolError, StoreError, UsageErr
 from ..protocol.model import wrap
 from ..protocol.operations import Operation, SendMessageRequest, TaskPushNotificationConfig
 from ..protocol.stamps import new_id
-from ..protocol.wire import V03, V1
+from ..protocol.wire import V03, V1, encode
 from ..stores import store_for
 from .card import build_card, extend, with_security
 from .connections import Connections
@@ -48,6 +48,10 @@ class Service:
             self.card, self.terms, base_url, self.rpc_path, options.get("signing_key")
         )
         self.namespace = options.get("namespace") or card.name
+        try:
+            encode((self.card, self.namespace))
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"the agent's name or card cannot be written: {error}") from error
         self.limits = options.get("limits") or Limits()
         self.heartbeat_interval = seconds_of(
             "heartbeat_interval", options.get("heartbeat_interval", 15)

@@ -15,7 +15,7 @@ from tests.interop.sdk_agent import sdk_agent
 ON_TERMINAL = (
     "import os, signal, sys; os.login_tty(0); "
     "signal.signal(signal.SIGINT, signal.default_int_handler); "
-    "from a2a_aio.cli import main; sys.exit(main())"
+    "os.execv(sys.executable, [sys.executable, '-m', 'a2a_aio', *sys.argv[1:]])"
 )
 
 

@@ -6,11 +6,13 @@ import shutil
 import socket
 import subprocess
 import sys
+from base64 import b64encode
 from pathlib import Path
 
 import pytest
 
 from a2a_aio import A2AClient, InputRequired, TaskFailed
+from a2a_aio.auth import generate_key_pair
 
 
 async def test_the_demo_answers_keeps_its_tasks_and_stops_cleanly(listen, run, tmp_path):
@@ -49,7 +51,6 @@ async def test_the_flags_reach_the_agent(listen, tmp_path):
         (["serve", "mine:app", "--public"], "--public"),
         (["serve", "--port", "0", "--store", "floppy://a"], "floppy"),
         (["serve", "--port", "{port}"], "cannot listen"),
-        (["send", "http://127.0.0.1:{port}", "hi", "--timeout", "nan"], "number of seconds"),
         (["send", "nowhere", "hi"], "http://"),
         (["send", "http://127.0.0.1:{port}"], "something to send"),
         (["send", "http://127.0.0.1:{port}", "--file", "absent.txt"], "cannot read absent.txt"),
@@ -198,3 +199,58 @@ def test_a_closed_stdin_is_one_sentence():
     command = ["sh", "-c", '"$0" -m a2a_aio chat http://127.0.0.1:0 <&-', sys.executable]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (result.returncode, result.stderr) == (1, "a2a-aio: stdin is closed\n")
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (["token", "--inspect", "t", "--private-key", "a.pem"], "--private-key does not go with"),
+        (["token", "--subject", "ann", "--public-key", "a.pem"], "--public-key does not go with"),
+        (["send", "http://127.0.0.1:1", "x", "--token", "t", "--client-id", "c"], "not both"),
+        (["send", "http://127.0.0.1:1", "x", "--token", ""], "must not be empty"),
+        (["send", "http://127.0.0.1:1", "x", "--task", ""], "must not be empty"),
+        (["send", "http://127.0.0.1:1", "x", "--timeout", "-1"], "above 0"),
+        (["send", "http://127.0.0.1:1", "x", "--timeout", "nan"], "above 0"),
+        (["bench", "http://127.0.0.1:1", "--html", "mine.py/page.html"], "cannot write"),
+        (["serve", "../mine.py:handler"], "from the working directory"),
+        (["serve", "--host", "a..b"], "not a host's name"),
+        (["serve", "--name", b"\xff"], "name or card cannot be written"),
+        (["serve", "mine:A2AServer"], "give an instance"),
+        (["keys", "--out", "mine.py"], "is a file"),
+    ],
+)
+async def test_a_slip_is_named_and_nothing_runs(run, args, words):
+    code, out, err = await run(*args)
+    assert (bool(code), out, err.count("\n")) == (True, "", 1)
+    assert words in err
+
+
+async def test_a_key_in_another_form_is_not_printed(run, monkeypatch):
+    key = b64encode(generate_key_pair("EdDSA")[0].encode()).decode()
+    monkeypatch.setenv("A2A_PRIVATE_KEY", key)
+    code, _, err = await run("token", "--subject", "ann", "--audience", "chef")
+    assert (code, "$A2A_PRIVATE_KEY" in err, key[:20] in err) == (1, True, False)
+
+
+async def test_an_audience_may_have_a_space(run):
+    await run("keys", "--algorithm", "EdDSA")
+    _, token, _ = await run("token", "--subject", "ann", "--audience", "my chef")
+    checks = ("--public-key", "a2a-public.pem", "--audience", "my chef")
+    assert "is valid" in (await run("token", "--inspect", token, *checks))[2]
+
+
+async def test_a_timeout_names_the_task_that_goes_on(serve, run):
+    async def waits(ctx):
+        yield ctx.task_id
+        await asyncio.Event().wait()
+
+    code, out, err = await run("send", await serve(waits), "soup", "--timeout", "1")
+    assert code == 1
+    assert f"within 1 s; task {out.strip()} goes on" in err
+
+
+async def test_a_closed_stderr_does_not_cost_the_answer(listen):
+    _, url = await listen()
+    command = f"{shlex.quote(sys.executable)} -m a2a_aio send {url} soup 2>&-"
+    process = await asyncio.create_subprocess_shell(command, stdout=subprocess.PIPE)
+    assert (await process.communicate())[0] == b"You said: soup\n"

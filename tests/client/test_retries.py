@@ -8,6 +8,7 @@ from aiohttp import web
 from a2a_aio import (
     A2AClient,
     A2AServer,
+    DeadlineError,
     InputRequired,
     InvalidAgentResponseError,
     Limits,
@@ -154,3 +155,10 @@ async def test_a_call_that_may_have_arrived_never_says_that_it_did_nothing(flaky
             with pytest.raises(TransportError) as raised:
                 await client.send("hi")
             assert raised.value.did_nothing is did_nothing
+
+
+async def test_a_deadline_names_the_refusal_that_it_was_waiting_out(peer):
+    peer.on("message/send", lambda: web.Response(status=503, headers={"Retry-After": "5"}))
+    async with A2AClient(peer.url, timeout=0.5) as client:
+        with pytest.raises(DeadlineError, match=r"within 0\.5 s; last, .* HTTP 503"):
+            await client.send("hello")

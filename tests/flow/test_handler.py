@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 
 from a2a_aio import A2AClient, InputRequired, RemoteTaskError, TaskState, UsageError
+from a2a_aio.delegation import Team, Teams
 from a2a_aio.flow import Block, UserMessage, agent, flow_handler, remote_agent
 from tests.flow.kinds import Answer, Count, Draft, Order, write
 
@@ -110,3 +111,30 @@ async def test_callers_learn_which_node_failed_but_not_its_exception(serve, capl
         with pytest.raises(RemoteTaskError, match="not that") as caught:
             await client.send("poison")
         assert caught.value.state is TaskState.REJECTED
+
+
+@pytest.mark.parametrize(
+    ("asked", "question"),
+    [([{"form": ["guests"]}], '{"form":["guests"]}'), ([], "The agent waits for an answer.")],
+)
+async def test_a_question_with_no_text_is_still_a_question(serve, asked, question):
+    async def asks(ctx):
+        raise InputRequired(*asked)
+
+    url = await serve(asks)
+    node = remote_agent("cook", url, consumes=[UserMessage], output_type=Answer)
+    for place in (url, await serve(flow_handler([node]))):
+        async with A2AClient(place) as client, Teams([Team(name="cook", url=place)]) as teams:
+            assert (await client.send("Soup")).question == question
+            assert (await teams.delegate_to_team("cook", "Soup")).question == question
+
+
+async def test_a_degraded_remote_answer_degrades_the_flows(serve):
+    async def hurried(ctx):
+        ctx.degrade("rate_limited")
+        return "Toast"
+
+    node = remote_agent("cook", await serve(hurried), consumes=[UserMessage], output_type=Answer)
+    async with Teams([Team(name="inn", url=await serve(flow_handler([node])))]) as teams:
+        result = await teams.delegate_to_team("inn", "Soup")
+    assert (result.text, result.degradation_reason) == ("Toast", "rate_limited")

@@ -1,4 +1,4 @@
-"""Flags that take a number."""
+"""Kinds of value that several flags take."""
 
 from __future__ import annotations
 
@@ -16,3 +16,10 @@ def up_to(most: int, kind: Callable[[str], float] = int) -> Callable[[str], floa
         raise argparse.ArgumentTypeError(f"give a number {lowest} to {most:,}")
 
     return number
+
+
+def not_empty(text: str) -> str:
+    """An unset shell variable must not read as leaving the flag out."""
+    if not text.strip():
+        raise argparse.ArgumentTypeError("it must not be empty")
+    return text
