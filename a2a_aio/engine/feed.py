@@ -16,6 +16,8 @@ from ..protocol.wire import Wire
 
 # A reader that is behind takes batches together, until it has this much.
 _JOIN_BYTES = 16 * 1024
+# Larger buffers are given back to the system once written, and cost page faults to get again.
+_EVENTS_PER_BATCH = 128
 _CROWD = 20
 _REST_SECONDS_PER_READER = 50e-6
 # About one frame of a screen.
@@ -136,9 +138,12 @@ class Feed:
             self.fold.apply(event)
             self._add_text = None
         if self._readers:
-            if not self._pending:
+            pending = self._pending
+            pending.append(event)
+            if len(pending) == 1:
                 self._dispatcher.flush_soon(self)
-            self._pending.append(event)
+            elif len(pending) >= _EVENTS_PER_BATCH:
+                self.flush()
 
     def flush_when_rested(self) -> None:
         """Each flush is a write for every reader, so a crowd gets a rest in proportion after it.
