@@ -10,7 +10,7 @@ from itertools import chain
 
 from aiohttp import ClientResponse
 
-from ..protocol.chunks import ChunkReader
+from ..protocol.chunks import ChunkReader, text_between
 from ..protocol.errors import A2AError, InvalidAgentResponseError
 from ..protocol.model import Event
 from ..protocol.sse import SSE, SSEParser
@@ -30,16 +30,27 @@ class Events:
     The caller awaits `receive` itself, since every coroutine in between costs each chunk a resume.
     """
 
-    __slots__ = ("_parser", "_read", "is_late", "ready", "receive", "response")
+    __slots__ = (
+        "_after",
+        "_before",
+        "_parser",
+        "_reader",
+        "is_late",
+        "ready",
+        "receive",
+        "response",
+    )
 
     receive: Callable[[], Awaitable[bytes]]
     _parser: SSEParser
-    _read: Callable[[bytes], Event | str | None]
+    _reader: ChunkReader
 
     def __init__(self, only: Event | None = None) -> None:
         self.ready: Arrivals | None = [only] if only else None
         self.response: ClientResponse | None = None
         self.is_late = False
+        # Paced chunks come one to a read, so a run is matched against whole reads, framing and all.
+        self._before = self._after = b""
 
     @classmethod
     async def open(cls, response: ClientResponse, form: Form) -> Events:
@@ -49,7 +60,7 @@ class Events:
         events = cls()
         events.response, events.receive = response, response.content.readany
         events._parser = SSEParser(MAX_RESPONSE_BYTES)
-        events._read = ChunkReader(partial(read_event, form)).read
+        events._reader = ChunkReader(partial(read_event, form))
         try:
             if response.content_type != SSE:
                 raise InvalidAgentResponseError(f"{describe(response)} where {SSE} was expected")
@@ -63,14 +74,26 @@ class Events:
         return events
 
     def decode(self, chunk: bytes) -> Arrivals:
-        """Lazy, so that an error waits its turn behind the events that came before it."""
+        if self._before and (text := text_between(chunk, self._before, self._after)):
+            return (text,)
         if chunk:
-            return map(self._read, self._parser.feed(chunk))
+            return self._parse(chunk)
         self.close()
         # Some servers leave out the last blank line. Half an event is only a cut.
         with suppress(InvalidAgentResponseError):
-            return list(self.decode(b"\n\n"))
+            return list(self._parse(b"\n\n"))
         return ()
+
+    def _parse(self, chunk: bytes) -> Arrivals:
+        """Lazy, so that an error waits its turn behind the events that came before it."""
+        parser, self._before = self._parser, b""
+        began_between = parser.is_between_events
+        frames = parser.feed(chunk)
+        yield from map(self._reader.read, frames)
+        if (run := self._reader.run) and len(frames) == 1:
+            head, frame, tail = chunk.partition(frames[0])
+            if frame and began_between and parser.is_between_events:
+                self._before, self._after = head + run[0], run[1] + tail
 
     def time_out(self) -> None:
         """Makes `receive` fail, unless the response has ended and only waits to be read."""

@@ -42,6 +42,16 @@ def _around_text(json: bytes) -> tuple[bytes, bytes] | None:
     return (json[: found.start(1)], json[found.end(1) :]) if found else None
 
 
+def text_between(data: bytes, before: bytes, after: bytes) -> str:
+    """Empty unless `data` is these two around one JSON string."""
+    if data.startswith(before) and data.endswith(after):
+        try:
+            return _decode_text(data[len(before) : -len(after)])
+        except ValueError:
+            pass
+    return ""
+
+
 class ChunkWriter:
     """Writes chunks that are `model` with other texts, one to a line."""
 
@@ -73,15 +83,16 @@ class ChunkReader:
         self._last_text = ""
         self._is_in_run = False
 
+    @property
+    def run(self) -> tuple[bytes, bytes] | None:
+        """The JSON on each side of the last event's text, if that event is part of a run."""
+        return (self._before, self._after) if self._is_in_run else None
+
     def read(self, json: bytes) -> Event | str | None:
         """A `str` is the text of a chunk that is otherwise the same as the last event."""
         before, after = self._before, self._after
-        if self._is_in_run and json.startswith(before) and json.endswith(after):
-            try:
-                if text := _decode_text(json[len(before) : -len(after)]):
-                    return text
-            except ValueError:
-                pass
+        if self._is_in_run and (text := text_between(json, before, after)):
+            return text
         self._is_in_run = False
         event = self._read(json)
         if (sample := _only_text(event)) and (around := _around_text(json)):
