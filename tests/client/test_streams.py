@@ -259,14 +259,26 @@ def varied_chunk(text, shape):
     return event
 
 
+def paced(frames, dice):
+    """Mostly a frame to a write, with either line end; some are split, or follow a comment."""
+    line_end = dice.choice([b"\n", b"\r\n"])
+    for frame in frames:
+        data = (b": beat\n\n" * (dice.random() < 0.1) + frame).replace(b"\n", line_end)
+        at = dice.choice([0] * 8 + [dice.randrange(len(data)), len(data) - 1])
+        yield from filter(None, (data[:at], data[at:]))
+
+
+@pytest.mark.parametrize(
+    "pace", [paced, lambda frames, _: [b"".join(frames)]], ids=["paced", "burst"]
+)
 @pytest.mark.parametrize("seed", range(8))
-async def test_each_chunk_of_a_run_reads_as_it_was_sent(peer, client, seed):
+async def test_each_chunk_of_a_run_reads_as_it_was_sent(peer, client, seed, pace):
     dice, sent = random.Random(seed), []
     for _ in range(12):
         shape = dice.choice(SHAPES)
         sent += [varied_chunk(dice.choice(TRICKY), shape) for _ in range(dice.randint(1, 8))]
         sent += [status("working", "Stirring")] * dice.randint(0, 1)
-    peer.on("message/stream", [WORKING, b"".join(map(peer.frame, sent)), DONE])
+    peer.on("message/stream", [WORKING, *pace(map(peer.frame, sent), dice), DONE])
     stream = client.stream("hello")
     events = [event async for event in stream]
 
