@@ -142,7 +142,7 @@ class Feed:
             pending.append(event)
             if len(pending) == 1:
                 self._dispatcher.flush_soon(self)
-            elif len(pending) >= _EVENTS_PER_BATCH:
+            elif len(pending) >= _EVENTS_PER_BATCH and len(self._readers) < _CROWD:
                 self.flush()
 
     def flush_when_rested(self) -> None:
