@@ -34,12 +34,12 @@ class Race:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Ours against ours. `subject` should cost `at_most` times `baseline`, if there is a goal."""
+    """Ours against ours. `subject` should cost `at_most` times `baseline`."""
 
     description: str
     subject: Case
     baseline: Case
-    at_most: float | None
+    at_most: float
 
     def cases(self, servers: list[Server]) -> list[Case]:
         return [self.subject, self.baseline] if OURS in servers else []
@@ -110,19 +110,19 @@ def _against_the_official_client(what: str, ours: Calls, at_most: float) -> Comp
 def _on_a_million_tasks() -> dict[str, Comparison]:
     large, small = ours_with_a_token("million"), ours_with_a_token("thousand")
     rows = [
-        ("get", "a get of one task", partial(GetAmong, distinct=1), 1.3),
-        ("list", "a page of a listing", ListPages, 1.3),
+        ("get", "a get of one task", partial(GetAmong, distinct=1)),
+        ("list", "a page of a listing", ListPages),
         # Each reads two pages that no cache in the process holds, where the small store reads none.
-        ("random", "gets of random tasks", GetAmong, None),
+        ("random", "gets of random tasks", GetAmong),
     ]
     return {
         f"million-{name}": Comparison(
             f"{what}, among a million against among a thousand",
             subject=Case(large, workload(1_000_000)),
             baseline=Case(small, workload(1_000)),
-            at_most=at_most,
+            at_most=1.3,
         )
-        for name, what, workload, at_most in rows
+        for name, what, workload in rows
     }
 
 

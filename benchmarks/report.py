@@ -74,8 +74,8 @@ def _comparisons(results: dict[str, Costs]) -> Table:
                 _cost(subject),
                 _cost(baseline),
                 f"{measured:.2f}×",
-                f"≤ {goal.at_most:.3g}×" if goal.at_most else "none",
-                _verdict(measured, goal.at_most) if goal.at_most else "",
+                f"≤ {goal.at_most:.3g}×",
+                _verdict(measured, goal.at_most),
             )
     return table
 
