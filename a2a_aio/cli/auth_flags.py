@@ -57,7 +57,7 @@ def pem(value: str, name: str) -> str | Path:
     """A variable often holds the key itself, so only what looks like a file's name is shown."""
     if "-----BEGIN" in value:
         return value
-    if not (os.path.exists(value) or _EXTENSION.search(value)):
+    if not (os.path.exists(os.path.expanduser(value)) or _EXTENSION.search(value)):
         raise UsageError(
             f"{flag(name)} or $A2A_{name.upper()} must be a file, or a PEM key with its "
             "-----BEGIN line"

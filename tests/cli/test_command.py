@@ -202,26 +202,34 @@ def test_a_closed_stdin_is_one_sentence():
 
 
 @pytest.mark.parametrize(
-    ("args", "words"),
+    ("args", "status", "words"),
     [
-        (["token", "--inspect", "t", "--private-key", "a.pem"], "--private-key does not go with"),
-        (["token", "--subject", "ann", "--public-key", "a.pem"], "--public-key does not go with"),
-        (["send", "http://127.0.0.1:1", "x", "--token", "t", "--client-id", "c"], "not both"),
-        (["send", "http://127.0.0.1:1", "x", "--token", ""], "must not be empty"),
-        (["send", "http://127.0.0.1:1", "x", "--task", ""], "must not be empty"),
-        (["send", "http://127.0.0.1:1", "x", "--timeout", "-1"], "above 0"),
-        (["send", "http://127.0.0.1:1", "x", "--timeout", "nan"], "above 0"),
-        (["bench", "http://127.0.0.1:1", "--html", "mine.py/page.html"], "cannot write"),
-        (["serve", "../mine.py:handler"], "from the working directory"),
-        (["serve", "--host", "a..b"], "not a host's name"),
-        (["serve", "--name", b"\xff"], "name or card cannot be written"),
-        (["serve", "mine:A2AServer"], "give an instance"),
-        (["keys", "--out", "mine.py"], "is a file"),
+        (
+            ["token", "--inspect", "t", "--private-key", "a.pem"],
+            1,
+            "--private-key does not go with",
+        ),
+        (
+            ["token", "--subject", "ann", "--public-key", "a.pem"],
+            1,
+            "--public-key does not go with",
+        ),
+        (["send", "http://127.0.0.1:1", "x", "--token", "t", "--client-id", "c"], 1, "not both"),
+        (["send", "http://127.0.0.1:1", "x", "--token", ""], 2, "must not be empty"),
+        (["send", "http://127.0.0.1:1", "x", "--task", ""], 2, "must not be empty"),
+        (["send", "http://127.0.0.1:1", "x", "--timeout", "-1"], 2, "above 0"),
+        (["send", "http://127.0.0.1:1", "x", "--timeout", "nan"], 2, "above 0"),
+        (["bench", "http://127.0.0.1:1", "--html", "mine.py/page.html"], 1, "cannot write"),
+        (["serve", "../mine.py:handler"], 1, "from the working directory"),
+        (["serve", "--host", "a..b"], 1, "not a host's name"),
+        (["serve", "--name", b"\xff"], 1, "name or card cannot be written"),
+        (["serve", "mine:A2AServer"], 1, "give an instance"),
+        (["keys", "--out", "mine.py"], 1, "is a file"),
     ],
 )
-async def test_a_slip_is_named_and_nothing_runs(run, args, words):
+async def test_a_slip_is_named_and_nothing_runs(run, args, status, words):
     code, out, err = await run(*args)
-    assert (bool(code), out, err.count("\n")) == (True, "", 1)
+    assert (code, out, err.count("\n")) == (status, "", 1)
     assert words in err
 
 
@@ -254,3 +262,11 @@ async def test_a_closed_stderr_does_not_cost_the_answer(listen):
     command = f"{shlex.quote(sys.executable)} -m a2a_aio send {url} soup 2>&-"
     process = await asyncio.create_subprocess_shell(command, stdout=subprocess.PIPE)
     assert (await process.communicate())[0] == b"You said: soup\n"
+
+
+async def test_a_key_file_under_the_home_folder_needs_no_extension(run, monkeypatch, tmp_path):
+    (tmp_path / "signer").write_text(generate_key_pair("EdDSA")[0])
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("A2A_PRIVATE_KEY", "~/signer")
+    code, token, err = await run("token", "--subject", "ann", "--audience", "chef")
+    assert (code, token.count(".")) == (0, 2), err
