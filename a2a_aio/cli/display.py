@@ -24,7 +24,7 @@ async def show_stream(stream: Stream, folder: Folder | None) -> None:
         raise
     if result := stream.task or stream.message:
         show_other_parts(result, folder)
-    if (task := stream.task) and task.output_text and task.question and task.status.text:
+    if (task := stream.task) and task.output_text and task.state.is_paused and task.status.text:
         note(task.status.text)
 
 

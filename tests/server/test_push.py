@@ -222,13 +222,19 @@ async def test_after_giving_up_on_updates_the_closing_state_is_still_tried(
     assert "s3cret" not in caplog.text and hook.url not in caplog.text
 
 
-async def test_the_closing_state_is_delivered_after_a_restart(start, serve, webhook, monkeypatch):
+async def left_owed(start, serve, webhook, monkeypatch):
+    """A webhook that was down until its agent had stopped, and is up again."""
     monkeypatch.setattr("a2a_aio.engine.pusher._LAST_DELIVERIES_SECONDS", 0.01)
     agent, hook = await start(echo, push=LOOPBACK), await webhook()
     hook.status = 503
     await agent.send("hi", configuration=hook.inline())
     await serve.stop(agent.url)
     hook.status = 200
+    return hook
+
+
+async def test_the_closing_state_is_delivered_after_a_restart(start, serve, webhook, monkeypatch):
+    hook = await left_owed(start, serve, webhook, monkeypatch)
     await start(echo, push=LOOPBACK)
     await hook.hears("completed")
     assert ["hi"] in [event.texts for event in hook.events]
@@ -338,13 +344,8 @@ def lose_the_answer_to(monkeypatch, is_chosen, applied_after=0.0):
 
 @pytest.mark.parametrize("dialect", ["1.0"], indirect=True)
 async def test_a_takeover_whose_answer_is_lost_still_delivers(start, serve, webhook, monkeypatch):
-    monkeypatch.setattr("a2a_aio.engine.pusher._LAST_DELIVERIES_SECONDS", 0.01)
     monkeypatch.setattr("a2a_aio.engine.upkeep._ROUND_SECONDS", 0.05)
-    agent, hook = await start(echo, push=LOOPBACK), await webhook()
-    hook.status = 503
-    await agent.send("hi", configuration=hook.inline())
-    await serve.stop(agent.url)
-    hook.status = 200
+    hook = await left_owed(start, serve, webhook, monkeypatch)
     lose_the_answer_to(monkeypatch, lambda record: record.id.endswith("/hooks"))
     await start(echo, push=LOOPBACK)
     await hook.hears("completed")
