@@ -158,8 +158,13 @@ class Broadcast:
             if self._pending_count >= _EVENTS_PER_BATCH and len(self._readers) < _CROWD:
                 self.flush()
         elif self._readers:
-            self._texts = [text]
-            self._hold(TextChunks(artifact_id, self._texts))
+            self._texts = texts = [text]
+            if self._pending:
+                self._hold(TextChunks(artifact_id, texts))
+            else:
+                # Each chunk of a paced stream comes this way, so it is spared a call.
+                self._pending, self._pending_count = [TextChunks(artifact_id, texts)], 1
+                self._dispatcher.flush_soon(self)
 
     def _hold(self, item: Event | TextChunks) -> None:
         self._pending.append(item)
@@ -174,8 +179,11 @@ class Broadcast:
 
         That keeps one popular task from taking the whole loop. Events wait, and leave together.
         """
+        if not self._pending:
+            return
         if len(self._readers) < _CROWD:
-            self.flush()
+            self._seal()
+            self._wake_readers()
         elif (wait := self._rested_at - monotonic()) > 0:
             asyncio.get_running_loop().call_later(wait, self._flush_and_rest)
         else:

@@ -78,12 +78,16 @@ def rows_of(writes: Iterable[Write], namespace: str, own_node: str) -> list[Row]
 
 def _first_row(write: Write, namespace: str, own_node: str) -> Row:
     match write:
-        case Save(head, replaces):
+        # These two are most writes, and a pattern with no fields is matched much sooner.
+        case Append():
+            return Row(APPEND, write.task_id.encode(), write.version, write.replaces, 0, write.now)
+        case Save():
+            head = write.head
             return Row(
                 SAVE,
                 head.id.encode(),
                 head.version,
-                replaces,
+                write.replaces,
                 head.state,
                 head.updated,
                 head.due,
@@ -93,8 +97,6 @@ def _first_row(write: Write, namespace: str, own_node: str) -> Row:
                 head.private,
                 head.task,
             )
-        case Append(task_id, version, replaces, now):
-            return Row(APPEND, task_id.encode(), version, replaces, updated=now)
         case Claim(owner, key, value, seconds):
             name, milliseconds = claim_name(owner, key).encode(), math.ceil(seconds * 1000)
             return Row(CLAIM, name, number=milliseconds, owner=owner.encode(), body=value)

@@ -176,6 +176,8 @@ class TaskLog:
 
     def take(self, node: str | None, now: int) -> Save | Append | None:
         """The next write, or None if all is stored. `node` runs the task, until it closes."""
+        if len(self._pending) == 1 and (append := self._take_lone_text(now)):
+            return append
         taken = self._take_pending()
         if not taken and self._version:
             return None
@@ -203,6 +205,19 @@ class TaskLog:
             encode(self._inline),
         )
         return Save(head, replaces, pieces, drop)
+
+    def _take_lone_text(self, now: int) -> Append | None:
+        """A short cut for what nearly every write of a paced stream holds: a little more text."""
+        [each] = self._pending.values()
+        chunks, number, replaces = each.item, each.number, self._version
+        if type(chunks) is not TextChunks or each.drop or each.replaced_at or not replaces:
+            return None
+        if len(self._short_texts) >= _PIECES_TO_JOIN or _size(each) > _SHORT_TEXT_LENGTH:
+            return None
+        self._short_texts.append(entry := Entry(number, each.turn, update=chunks.joined()))
+        self._pending, self._version = {}, number
+        piece = Piece(number, OUTPUT, encode(Entries([entry])))
+        return Append(self._id, number, replaces, now, [piece])
 
     def _take_pending(self) -> list[_Pending]:
         """A write that is full ends only before output, so a status stays with its messages."""

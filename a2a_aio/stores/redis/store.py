@@ -10,6 +10,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any, NamedTuple
 
+from hiredis import pack_command
 from redis.asyncio import ConnectionPool
 from redis.asyncio.connection import AbstractConnection
 from redis.asyncio.retry import Retry
@@ -42,7 +43,8 @@ class _Link(NamedTuple):
     writer: asyncio.StreamWriter
 
     async def call(self, *command: Any) -> Any:
-        await self.connection.send_command(*command, check_health=False)
+        # redis-py would first convert each argument in Python, and a commit has thousands.
+        await self.connection.send_packed_command(pack_command(command), check_health=False)
         return await self.connection.read_response()
 
 
