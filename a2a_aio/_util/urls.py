@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
 from ipaddress import ip_address
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from yarl import URL
 
@@ -13,10 +14,33 @@ from .errors import UsageError
 Origin = tuple[str, str | None, int | None]
 
 
+_STRAY_PERCENT = re.compile("%(?![0-9a-fA-F]{2})")
+
+
+def url_as_given(text: str) -> URL:
+    """Keeps the escapes in a path and a query. yarl would send `%3A` as a colon.
+
+    Some services route by the escaped form, or sign it. Raises `ValueError`.
+    """
+    url = URL(text)
+    if "%" not in text:
+        return url
+    parts = urlsplit(_STRAY_PERCENT.sub("%25", text))
+    path, query = (quote(each, safe="%/?:@!$&'()*+,;=") for each in (parts.path, parts.query))
+    return URL.build(
+        scheme=url.scheme,
+        authority=url.raw_authority,
+        path=path,
+        query_string=query,
+        fragment=url.raw_fragment,
+        encoded=True,
+    )
+
+
 def web_url(text: str | URL) -> URL | None:
     """None unless it is a whole http or https URL."""
     try:
-        url = text if isinstance(text, URL) else URL(str(text).strip())
+        url = text if isinstance(text, URL) else url_as_given(str(text).strip())
         return url if url.scheme in ("http", "https") and url.host else None
     except ValueError:
         return None
@@ -60,6 +84,11 @@ def is_unspecified_host(host: str | None) -> bool:
         return ip_address(host or "").is_unspecified
     except ValueError:
         return False
+
+
+def under(base: URL, path: str) -> URL:
+    joined = f"{base.raw_path.rstrip('/')}/{path.lstrip('/')}"
+    return base.with_path(joined, encoded=True, keep_query=True)
 
 
 def origin(url: URL) -> Origin:

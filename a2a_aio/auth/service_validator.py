@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
-import aiohttp
 import msgspec
 
+from .._util.sessions import LoopSessions
 from .._util.urls import secure_url
 from ..protocol.errors import TransportError
 from .bearer import TokenValidator, caller_from, first_claim
@@ -25,7 +26,7 @@ class AuthServiceValidator(TokenValidator):
     def __init__(self, base_url: str, *, required_scopes: Iterable[str] | None = None) -> None:
         super().__init__(required_scopes)
         self._url = secure_url(base_url, "base_url") / "api/v1/auth/verify-token"
-        self._session: aiohttp.ClientSession | None = None
+        self._sessions = LoopSessions(partial(new_session, self._url))
         self._asking = 0
         self._is_closing = False
 
@@ -46,9 +47,7 @@ class AuthServiceValidator(TokenValidator):
         return self._check_scopes(caller)
 
     async def _ask(self, question: dict[str, str]) -> tuple[int, dict[str, Any]]:
-        session = lent_session()
-        if session is None:
-            session = self._session = self._session or new_session(self._url)
+        session = lent_session() or await self._sessions.get()
         self._asking += 1
         try:
             return await fetch_json(session, self._url, msgspec.json.encode(question), _JSON)
@@ -60,6 +59,5 @@ class AuthServiceValidator(TokenValidator):
     async def close(self) -> None:
         # Others may share this validator, so the last question under way does the closing.
         self._is_closing = self._asking > 0
-        if not self._is_closing and (session := self._session):
-            self._session = None
-            await session.close()
+        if not self._is_closing:
+            await self._sessions.close()

@@ -19,14 +19,20 @@ class SingleFlight(Generic[T]):
 
     @property
     def is_running(self) -> bool:
-        return self._task is not None and not self._task.done()
+        return self._running() is not None
+
+    def _running(self) -> asyncio.Task[T] | None:
+        """A run on another event loop cannot be waited for."""
+        task = self._task
+        is_here = task and not task.done() and task.get_loop() is asyncio.get_running_loop()
+        return task if is_here else None
 
     def start(self) -> asyncio.Task[T]:
-        if self._task is None or self._task.done():
-            self._task = asyncio.create_task(self._job())
+        if (task := self._running()) is None:
+            self._task = task = asyncio.create_task(self._job())
             # Everyone may have left by the time that it fails.
-            self._task.add_done_callback(lambda task: task.cancelled() or task.exception())
-        return self._task
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return task
 
     async def result(self) -> T:
         self._waiting += 1
@@ -37,6 +43,6 @@ class SingleFlight(Generic[T]):
 
     async def stop(self) -> None:
         """Unless someone waits for it: a validator that one user closes may have others."""
-        if not self._waiting and (task := self._task) and task.cancel():
+        if not self._waiting and (task := self._running()) and task.cancel():
             self._task = None
             await asyncio.wait([task])

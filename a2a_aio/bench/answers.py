@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from ..client.responses import error_in
-from ..protocol.chunks import ChunkReader
+from ..client.transports.responses import error_in
+from ..protocol.chunks import ChunkReader, TextDelta
 from ..protocol.errors import A2AError, ProtocolError
 from ..protocol.fold import TaskFold
 from ..protocol.lifecycle import TaskState
@@ -54,7 +54,7 @@ def read_event(
 ) -> Event:
     """`enveloped` says that the body is a JSON-RPC response, and not the result itself."""
     try:
-        result = read(_result_of(body) if enveloped else body, kind)
+        result = read(_result_of(body) if enveloped else body, kind, is_answer=True)
     except (ValueError, RecursionError, ProtocolError) as error:
         raise WrongAnswer(f"cannot read {body[:300]!r}: {error}") from error
     return result.event if isinstance(result, StreamResponse) else result
@@ -82,8 +82,8 @@ class Transcript:
 
     def take(self, events: list[bytes]) -> None:
         for event in filter(None, map(self._reader.read, events)):
-            if isinstance(event, str):
-                self._add_text(event)
+            if isinstance(event, TextDelta):
+                self._add_text(event.text)
                 self.chunks += 1
             elif self._fold:
                 self._fold.apply(event)

@@ -7,7 +7,8 @@ import errno
 from collections.abc import Callable
 from time import perf_counter
 
-from ..client.turn import is_beat
+from ..client.answers import is_heartbeat
+from ..protocol.chunks import TextDelta
 from ..protocol.errors import A2AError, TransportError
 from ..protocol.lifecycle import CLOSING, PAUSED, UNSUCCESSFUL
 from ..protocol.model import Message, TaskArtifactUpdateEvent, TaskStatus
@@ -179,7 +180,7 @@ class Attempt:
         gap = self._hear(now)
         try:
             for event in filter(None, map(self._reader.read, events)):
-                if isinstance(event, (str, TaskArtifactUpdateEvent)):
+                if isinstance(event, (TextDelta, TaskArtifactUpdateEvent)):
                     chunks += 1
                     if self._status is None:
                         self._closed_at = None
@@ -193,7 +194,7 @@ class Attempt:
                 else:
                     self._status = event.status
                     self._closed_at = now if event.status.state in CLOSING else None
-                    if not is_first and is_beat(event):
+                    if not is_first and is_heartbeat(event):
                         self._beat(gap)
         finally:
             if chunks:

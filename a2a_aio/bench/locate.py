@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ..client import jsonrpc, rest
-from ..client.discovery import Endpoint, NoCardError, Pins, endpoints_at, endpoints_of, find_card
-from ..client.http import Http
-from ..client.remote import WRONG_VERSION
-from ..client.responses import read_result
+from ..client.connection import WRONG_VERSION, is_gone
+from ..client.discovery import NoCardError, find_card
+from ..client.endpoints import Pins, endpoints_at, endpoints_of
+from ..client.transports.base import Call, Endpoint
+from ..client.transports.http import Http
+from ..client.transports.jsonrpc import JsonRpcTransport
+from ..client.transports.responses import read_result
+from ..client.transports.rest import RestTransport
 from ..protocol.card import JSONRPC, AgentCard
 from ..protocol.errors import A2AError, TransportError
 from ..protocol.operations import GET, TaskRequest
@@ -30,7 +33,7 @@ async def locate(
         address, refusal = await _probe(http, endpoint, headers)
         if no_card and isinstance(refusal, TransportError) and refusal.status in (404, 405):
             raise no_card
-        if not isinstance(refusal, WRONG_VERSION):
+        if not (refusal and (is_gone(refusal) or isinstance(refusal, WRONG_VERSION))):
             return address, card
         addresses.append(address)
     return addresses[0], card
@@ -41,15 +44,16 @@ async def _probe(
 ) -> tuple[Address, A2AError | None]:
     """Asks for a task that does not exist, which runs nothing and shows a misstated version."""
     is_rpc = endpoint.binding == JSONRPC
-    request, form = (jsonrpc.request, jsonrpc.FORM) if is_rpc else (rest.request, rest.FORM)
-    response = await request(http, endpoint, GET, TaskRequest(new_id()), headers, {})
+    transport = JsonRpcTransport(http) if is_rpc else RestTransport(http)
+    call = Call(GET, TaskRequest(new_id()), headers)
+    response = await transport.request(endpoint, call)
     # The client decides which credentials may go to this origin; the load carries the same.
     sent = response.request_info.headers
     private = {name.title(): sent[name] for name in (*headers, "Authorization") if name in sent}
     url = response.url if is_rpc else endpoint.url
     address = Address(str(url), endpoint.binding, endpoint.wire.version, endpoint.tenant, private)
     try:
-        await read_result(response, form, GET)
+        await read_result(response, transport.form, call)
     except A2AError as error:
         return address, error
     return address, None

@@ -12,7 +12,7 @@ import msgspec
 from .._util.extras import extra
 from .._util.urls import shown
 from ..client.deadline import Deadline
-from ..client.discovery import pins_for
+from ..client.endpoints import pins_for
 from ..protocol.errors import A2AError, DeadlineError, UsageError
 from . import calling
 from .terminal import note

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..client import A2AClient
 from ..client.discovery import find_card
-from ..client.http import Http
+from ..client.transports.http import Http
 from ..protocol.card import AgentCard
 from . import auth_flags
 from .values import not_empty, up_to

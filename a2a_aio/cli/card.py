@@ -6,7 +6,8 @@ import argparse
 from collections.abc import Iterator
 
 from ..client.deadline import Deadline
-from ..client.discovery import find_card, pins_for
+from ..client.discovery import find_card
+from ..client.endpoints import pins_for
 from ..protocol.card import AgentCard, SecurityRequirement, SecurityScheme
 from ..protocol.wire import VERSION_HEADER
 from . import calling

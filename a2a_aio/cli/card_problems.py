@@ -9,8 +9,9 @@ from typing import Any
 from yarl import URL
 
 from .._util.urls import is_loopback_host, is_unspecified_host, web_url
-from ..client.discovery import FoundCard, Pins, endpoints_of
-from ..client.http import Http
+from ..client.discovery import FoundCard
+from ..client.endpoints import Pins, endpoints_of
+from ..client.transports.http import Http
 from ..protocol.card import AgentCard, SecurityScheme
 from ..protocol.errors import A2AError
 

@@ -7,6 +7,7 @@ import sys
 
 from ..client import Stream
 from ..protocol.errors import DeadlineError
+from ..protocol.lifecycle import UNSUCCESSFUL
 from ..protocol.model import DEGRADATION_REASON, Message, Part, RemoteTaskError, Task, parts_of
 from .files import Folder
 from .terminal import Answer, note, say_json
@@ -33,16 +34,25 @@ def goes_on(task: Task) -> str:
 
 
 async def _show_events(stream: Stream) -> None:
-    answer = Answer()
+    answer, is_withdrawn = Answer(), False
     try:
         async with stream:
             async for event in stream:
-                answer.write(event.text)
+                if event.rewrites and not is_withdrawn:
+                    # Printed text cannot be taken back, and an agent may rewrite many times.
+                    is_withdrawn = True
+                    answer.end_line()
+                    note("The agent has withdrawn the text above. Its answer follows at the end.")
+                if not is_withdrawn:
+                    answer.write(event.text)
                 if event.progress:
                     if sys.stdout.isatty():
                         answer.end_line()
                     note(event.progress)
     finally:
+        if is_withdrawn:
+            task = stream.task
+            answer.write(task.output_text if task and task.state in UNSUCCESSFUL else stream.text)
         answer.end_line()
 
 

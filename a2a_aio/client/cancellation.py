@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ..protocol.chunks import TextDelta
 from ..protocol.errors import A2AError, TaskNotCancelableError, TaskNotFoundError, TransportError
 from ..protocol.hints import TIMEOUT
 from ..protocol.model import Event, Message, StreamResponse, Task
@@ -19,12 +20,9 @@ from ..protocol.operations import (
     SendMessageRequest,
     TaskRequest,
 )
-from ..protocol.stamps import new_id
-from ..protocol.wire import IDEMPOTENCY_HEADER
+from .connection import AgentConnection, new_send
 from .deadline import Deadline
-from .events import Events
-from .http import Headers
-from .remote import Remote
+from .transports.base import Call, EventSource, Headers
 
 logger = logging.getLogger("a2a_aio.client")
 
@@ -33,45 +31,46 @@ WAIT_SECONDS = 2
 # How long a cancel goes on in the background, which is mostly the wait for a task's id.
 BACKGROUND_SECONDS = 600
 
-_KEY = IDEMPOTENCY_HEADER.lower()
 _AT_ONCE = SendMessageConfiguration(history_length=0, return_immediately=True)
+
+_Opening = asyncio.Task[EventSource | Event]
 
 
 class Cancellations:
     """One client's cancels in flight. Each is an asyncio task, so that it outlives its caller."""
 
-    def __init__(self, remote: Remote) -> None:
-        self._remote = remote
+    def __init__(self, connection: AgentConnection) -> None:
+        self._connection = connection
         self._jobs: set[asyncio.Task[None]] = set()
 
     async def cancel(self, task_id: str, headers: Headers | None = None) -> None:
         await asyncio.wait([self._start(self._cancel(task_id, headers))], timeout=WAIT_SECONDS)
 
-    def cancel_when_named(self, opening: asyncio.Task[Events], headers: Headers | None) -> None:
+    def cancel_when_named(self, opening: _Opening, headers: Headers | None) -> None:
         """Takes over a send that has no answer yet. Its first event says what to cancel."""
         self._start(self._cancel_first_named(opening, headers))
 
     async def send_or_cancel(self, request: SendMessageRequest, deadline: Deadline) -> Event:
         """A blocking send to an agent that honours idempotency keys. Giving up cancels its task."""
-        key = {_KEY: new_id()}
-        task_id = request.message.task_id
+        call, task_id = new_send(SEND, request, None), request.message.task_id
         try:
-            answer: StreamResponse = await deadline.bound(self._send(request, key))
+            answer: StreamResponse = await deadline.bound(self._connection.send(call))
         except asyncio.CancelledError:
-            work = self._cancel(task_id, None) if task_id else self._cancel_sent(request, key)
+            work = self._cancel(task_id, None) if task_id else self._cancel_sent(call)
             await asyncio.wait([self._start(work)], timeout=WAIT_SECONDS)
             raise
         except TransportError as error:
             if task_id and isinstance(error, TimeoutError):
                 self._start(self._cancel(task_id, None))
             elif not (task_id or error.did_nothing) and (error.status or 500) >= 500:
-                self._start(self._cancel_sent(request, key))
+                self._start(self._cancel_sent(call))
             raise
         return answer.event
 
     async def close(self) -> None:
-        if self._jobs:
-            _, unfinished = await asyncio.wait(self._jobs, timeout=WAIT_SECONDS)
+        loop = asyncio.get_running_loop()
+        if jobs := [job for job in list(self._jobs) if job.get_loop() is loop]:
+            _, unfinished = await asyncio.wait(jobs, timeout=WAIT_SECONDS)
             for job in unfinished:
                 logger.warning("The client closed before it could cancel a remote task")
                 job.cancel()
@@ -82,44 +81,36 @@ class Cancellations:
         job.add_done_callback(self._jobs.discard)
         return job
 
-    async def _send(self, request: SendMessageRequest, key: Headers) -> Any:
-        """As `Remote.call`, but under a key that is known here."""
-        made, did_nothing = 0, True
-        while True:
-            try:
-                return await self._remote.call_once(SEND, request, None, key)
-            except TransportError as error:
-                did_nothing = error.did_nothing = did_nothing and error.did_nothing
-                await self._remote._wait_to_retry(error, made, True)
-            made += 1
-
-    async def _cancel_sent(self, request: SendMessageRequest, key: Headers) -> None:
+    async def _cancel_sent(self, sent: Call) -> None:
         """A repeat under the same key names the task that the send began.
 
         If the send has not arrived, the repeat begins the task in its place, with a timeout that
         ends it at once. The send then finds that task, and begins no other.
         """
-        hints = {**(request.metadata or {}), TIMEOUT: 1e-6}
-        answer = await self._send(replace(request, configuration=_AT_ONCE, metadata=hints), key)
+        hints = {**(sent.params.metadata or {}), TIMEOUT: 1e-6}
+        repeat = replace(sent.params, configuration=_AT_ONCE, metadata=hints)
+        answer = await self._connection.send(Call(SEND, repeat, None, sent.added))
         await self._cancel_named_in(answer.event, None)
 
-    async def _cancel_first_named(
-        self, opening: asyncio.Task[Events], headers: Headers | None
-    ) -> None:
-        events = await opening
-        first = next(iter(events.ready or ()), None)
-        events.close()
-        await self._cancel_named_in(first, headers)
+    async def _cancel_first_named(self, opening: _Opening, headers: Headers | None) -> None:
+        answer = await opening
+        if not isinstance(answer, EventSource):
+            await self._cancel_named_in(answer, headers)
+            return
+        first = next(iter(answer.ready or ()), None)
+        answer.close()
+        if first and not isinstance(first, TextDelta):
+            await self._cancel_named_in(first, headers)
 
-    async def _cancel_named_in(self, event: Event | str | None, headers: Headers | None) -> None:
+    async def _cancel_named_in(self, event: Event, headers: Headers | None) -> None:
         if isinstance(event, Task):
             if not event.state.is_final:
                 await self._cancel(event.id, headers)
-        elif event and not isinstance(event, Message | str):
+        elif not isinstance(event, Message):
             await self._cancel(event.task_id, headers)
 
     async def _cancel(self, task_id: str, headers: Headers | None) -> None:
-        await self._remote.call(CANCEL, TaskRequest(task_id), headers)
+        await self._connection.call(Call(CANCEL, TaskRequest(task_id), headers))
 
 
 async def _logged(work: Coroutine[Any, Any, None]) -> None:

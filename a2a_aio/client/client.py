@@ -10,13 +10,14 @@ import aiohttp
 from msgspec.structs import replace
 
 from .._util.arguments import listed
+from .._util.clock import Clock
 from .._util.observer import Observer
 from .._util.urls import shown
 from ..auth import ClientCredentials, TokenValidator
 from ..protocol import operations
 from ..protocol.card import AgentCard
 from ..protocol.errors import InvalidAgentResponseError, InvalidParamsError, UsageError
-from ..protocol.lifecycle import RUNNING, UNSUCCESSFUL, TaskState
+from ..protocol.lifecycle import CLOSING, UNSUCCESSFUL, TaskState
 from ..protocol.model import Event, Message, Metadata, RemoteTaskError, Task
 from ..protocol.operations import (
     ListTasksRequest,
@@ -28,17 +29,21 @@ from ..protocol.operations import (
     TaskRequest,
 )
 from ..protocol.reading import convert
+from .answers import lacks_answer, last_word, with_answer
+from .boundaries import Turn, TurnBoundaries
 from .cancellation import Cancellations
+from .connection import AgentConnection, new_send
 from .conversation import Conversation
 from .deadline import Deadline
-from .discovery import pins_for
-from .follower import Follower
-from .http import Headers, Http, with_token
+from .endpoints import pins_for
 from .listing import Listing
-from .pauses import Pauses
-from .remote import Remote
-from .retries import DEFAULT_RETRIES, Retries
+from .locator import AgentLocator
+from .opener import begin_turn
+from .reconnecting import ReconnectingStream
+from .retries import Retries
 from .stream import Stream
+from .transports.base import Headers
+from .transports.http import Http, with_token
 
 if TYPE_CHECKING:
     from ..auth.signing import TrustedKeys
@@ -107,7 +112,7 @@ class A2AClient:
     `version` pins "1.0" or "0.3", and `binding` "JSONRPC" or "HTTP+JSON". `rpc_path` names the
     endpoint under `url`, so that no card is needed. `card_key` is the public key, or the keys, of
     which one must have signed the card. `extensions` are URIs to activate. `timeout` is the
-    default deadline of each call, in seconds; without one a call takes as long as its task does.
+    default deadline of each call, in seconds; without one a send takes as long as its task does.
     A `session` that is given stays open when the client closes.
     """
 
@@ -128,8 +133,9 @@ class A2AClient:
         card_key: TrustedKeys | None = None,
         rpc_path: str | None = None,
         timeout: float | None = None,
-        retries: int = DEFAULT_RETRIES,
+        retries: int | None = None,
         observers: Iterable[Observer] = (),
+        clock: Clock | None = None,
     ) -> None:
         http = Http(
             url,
@@ -148,17 +154,14 @@ class A2AClient:
             from ..auth.signing import CardVerifier
 
             verifier = CardVerifier(card_key)
-        self._remote = Remote(
-            http,
-            pins_for(version, binding, tenant),
-            rpc_path,
-            verifier,
-            Retries(retries),
-            tuple(observers),
+        clock = clock or Clock()
+        self._locator = AgentLocator(http, pins_for(version, binding, tenant), rpc_path, verifier)
+        self._connection = AgentConnection(
+            http, self._locator, Retries(retries, clock), tuple(observers), clock
         )
         self._timeout = timeout
-        self._pauses = Pauses()
-        self._cancellations = Cancellations(self._remote)
+        self._boundaries = TurnBoundaries()
+        self._cancellations = Cancellations(self._connection)
 
     def __repr__(self) -> str:
         return f"A2AClient({self.url!r})"
@@ -173,24 +176,25 @@ class A2AClient:
         try:
             await self._cancellations.close()
         finally:
-            await self._remote.http.close()
+            await self._connection.http.close()
 
     @property
     def active_extensions(self) -> frozenset[str]:
         """The extensions that the agent said it activated for the latest send or stream."""
-        return self._remote.active_extensions
+        return self._connection.active_extensions
 
     async def get_agent_card(
         self, *, refresh: bool = False, **options: Unpack[CallOptions]
     ) -> AgentCard:
-        """The agent's card, fetched once unless `refresh` is set."""
+        """The agent's card, fetched once unless `refresh` is set. Calls go where it says."""
         seconds, headers = self._settings(**options)
-        return await Deadline(seconds).bound(self._remote.card(headers, refresh=refresh))
+        return await Deadline(seconds).bound(self._locator.card(headers, refresh=refresh))
 
     async def get_extended_agent_card(self, **options: Unpack[CallOptions]) -> AgentCard:
         """The card that the agent shows to this caller once it is authenticated."""
         seconds, headers = self._settings(**options)
-        return await Deadline(seconds).bound(self._remote.extended_card(headers))
+        card = self._connection.extended_card(headers, has_deadline=seconds is not None)
+        return await Deadline(seconds).bound(card)
 
     async def send(
         self,
@@ -223,38 +227,62 @@ class A2AClient:
         )
         seconds, headers = self._settings(**options)
         deadline = Deadline(seconds)
-        self._pauses.answer(request.message.task_id)
-        answer = await deadline.bound(self._remote.call(operations.SEND, request, headers))
-        result = answer.event
-        if blocking and isinstance(result, Task) and result.state in RUNNING:
-            stream = self._rest_of_turn(result, request, headers, deadline)
+        turn, answer = await deadline.bound(self._send(request, headers))
+        if blocking and (stream := self._rest_of_turn(answer, turn, request, headers, deadline)):
             async for _ in stream:
                 pass
-            return stream.task or result
-        return self._outcome(result)
+            return stream.task or stream.message or self._outcome(answer, turn)
+        return self._outcome(answer, turn)
+
+    async def _send(
+        self, request: SendMessageRequest, headers: Headers | None
+    ) -> tuple[Turn, Event]:
+        turn = await begin_turn(self._connection, self._boundaries, request, headers)
+        answer = await self._connection.send(new_send(operations.SEND, request, headers))
+        return turn, answer.event
 
     def _rest_of_turn(
-        self, task: Task, request: SendMessageRequest, headers: Headers | None, deadline: Deadline
-    ) -> Stream:
-        """Some servers answer a send early, whatever they are asked."""
-        follower = Follower(self._remote, self._pauses, self._cancellations, request, headers, None)
-        follower.start_from(task, deadline)
-        return Stream(follower)
+        self,
+        answer: Event,
+        turn: Turn,
+        request: SendMessageRequest,
+        headers: Headers | None,
+        deadline: Deadline,
+    ) -> Stream | None:
+        """Some servers answer a send early, whatever they are asked, or leave its output out."""
+        if not isinstance(answer, Task):
+            return None
+        if answer.status.state in CLOSING and (
+            self._locator.our_server
+            or not lacks_answer(turn.pause.mark(answer) if turn.pause else answer)
+        ):
+            return None
+        rest = self._reconnecting(request, headers, None)
+        rest.carry_on_from(answer, turn, deadline)
+        return Stream(rest)
 
-    def _outcome(self, result: Event) -> Task | Message:
-        if isinstance(result, Message):
-            return result
-        if not isinstance(result, Task):
+    def _outcome(self, answer: Event, turn: Turn) -> Task | Message:
+        if isinstance(answer, Message):
+            return answer
+        if not isinstance(answer, Task):
             raise InvalidAgentResponseError("the agent answered a send with no task or message")
-        result = self._pauses.note(result)
-        if result.state in UNSUCCESSFUL:
-            raise RemoteTaskError(result)
-        return result
+        task = self._as_seen(answer, turn)
+        if task.status.state in UNSUCCESSFUL:
+            raise RemoteTaskError(task)
+        return task
+
+    def _as_seen(self, task: Task, turn: Turn | None = None) -> Task:
+        """With what another server leaves unsaid: its turns, and where its answer is."""
+        task = self._boundaries.note(task)
+        if self._locator.our_server or not lacks_answer(task):
+            return task
+        turn = turn or self._boundaries.latest_turn(task.id)
+        return with_answer(task, last_word(turn.replies_in(task)))
 
     async def _honours_keys(self, timeout: float) -> bool:
         """For delegation: whether `_send_or_cancel` may be used. It finds the agent first."""
-        await Deadline(timeout).bound(self._remote.may_stream(None))
-        return self._remote.honours_keys
+        await Deadline(timeout).bound(self._connection.find(None))
+        return self._locator.honours_keys
 
     async def _send_or_cancel(
         self,
@@ -267,16 +295,14 @@ class A2AClient:
         """For delegation: a blocking send whose task is cancelled if the call is given up."""
         request = _send_request(content, task_id, context_id, metadata, None, (), None)
         deadline = Deadline(timeout)
-        self._pauses.answer(request.message.task_id)
-        result = await self._cancellations.send_or_cancel(request, deadline)
-        if isinstance(result, Task) and result.state in RUNNING:
-            async with self._rest_of_turn(
-                result, request, None, deadline
-            ).cancel_if_abandoned() as stream:
+        turn = await deadline.bound(begin_turn(self._connection, self._boundaries, request, None))
+        answer = await self._cancellations.send_or_cancel(request, deadline)
+        if stream := self._rest_of_turn(answer, turn, request, None, deadline):
+            async with stream.cancel_if_abandoned():
                 async for _ in stream:
                     pass
-            return stream.task or result
-        return self._outcome(result)
+            return stream.task or stream.message or self._outcome(answer, turn)
+        return self._outcome(answer, turn)
 
     def stream(
         self,
@@ -298,7 +324,9 @@ class A2AClient:
 
     def subscribe(self, task_id: str, **options: Unpack[CallOptions]) -> Stream:
         """A task's present turn from its start, or the next turn of one that is paused."""
-        return self._follow(TaskRequest(task_id), options)
+        if not (task_id and isinstance(task_id, str)):
+            raise UsageError("`task_id` must be a string that is not empty")
+        return self._follow(task_id, options)
 
     def conversation(self, context_id: str | None = None) -> Conversation:
         return Conversation(self, context_id)
@@ -311,11 +339,11 @@ class A2AClient:
         **options: Unpack[CallOptions],
     ) -> Task:
         request = TaskRequest(task_id, history_length)
-        return self._pauses.note(await self._call(operations.GET, request, options))
+        return self._as_seen(await self._call(operations.GET, request, options))
 
     async def cancel_task(self, task_id: str, **options: Unpack[CallOptions]) -> Task:
         request = TaskRequest(task_id)
-        return self._pauses.note(await self._call(operations.CANCEL, request, options))
+        return self._as_seen(await self._call(operations.CANCEL, request, options))
 
     def list_tasks(
         self,
@@ -392,7 +420,7 @@ class A2AClient:
     ) -> dict[str, Any]:
         """Any JSON-RPC call. Gives the raw response, even an error; the name picks the version."""
         seconds, headers = self._settings(**options)
-        call = self._remote.call_raw(method, {} if params is None else params, headers)
+        call = self._connection.call_raw(method, {} if params is None else params, headers)
         return await Deadline(seconds).bound(call)
 
     def _settings(
@@ -405,10 +433,16 @@ class A2AClient:
 
     async def _call(self, operation: Operation, params: Any, options: CallOptions) -> Any:
         seconds, headers = self._settings(**options)
-        return await Deadline(seconds).bound(self._remote.call(operation, params, headers))
+        call = self._connection.quick_call(operation, params, headers, seconds is not None)
+        return await Deadline(seconds).bound(self._connection.call(call))
 
-    def _follow(self, request: SendMessageRequest | TaskRequest, options: CallOptions) -> Stream:
+    def _follow(self, begins_with: SendMessageRequest | str, options: CallOptions) -> Stream:
         seconds, headers = self._settings(**options)
-        return Stream(
-            Follower(self._remote, self._pauses, self._cancellations, request, headers, seconds)
+        return Stream(self._reconnecting(begins_with, headers, seconds))
+
+    def _reconnecting(
+        self, begins_with: SendMessageRequest | str, headers: Headers | None, seconds: float | None
+    ) -> ReconnectingStream:
+        return ReconnectingStream(
+            self._connection, self._boundaries, self._cancellations, begins_with, headers, seconds
         )

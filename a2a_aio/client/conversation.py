@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol
 
 from ..protocol.errors import TaskNotFoundError, UnsupportedOperationError
 from ..protocol.model import Message, RemoteTaskError, Task
 from .stream import Stream
 
-if TYPE_CHECKING:
-    from .client import A2AClient
-
 # The paused task has ended without us, and must not block every later turn.
 _TASK_IS_GONE = (TaskNotFoundError, UnsupportedOperationError)
+
+
+class _Client(Protocol):
+    @property
+    def send(self) -> Callable[..., Awaitable[Task | Message]]: ...
+    @property
+    def stream(self) -> Callable[..., Stream]: ...
 
 
 class Conversation:
     """A message answers the task that is paused, or else starts a new one in the same context."""
 
-    def __init__(self, client: A2AClient, context_id: str | None = None) -> None:
+    def __init__(self, client: _Client, context_id: str | None = None) -> None:
         self._client = client
         self._context_id = context_id
         self._task_id: str | None = None

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from math import isfinite
 from typing import TypeVar
 
-from ..protocol.errors import DeadlineError, TransportError, UsageError
+from ..protocol.errors import A2AError, DeadlineError, TransportError, UsageError
 
 T = TypeVar("T")
 
@@ -23,21 +23,26 @@ class Deadline:
         self._seconds = seconds
         self._when = None if seconds is None else asyncio.get_running_loop().time() + seconds
 
-    def bound(self, step: Awaitable[T]) -> Awaitable[T]:
-        return step if self._when is None else self._bounded(step)
+    def bound(self, step: Awaitable[T], last_failure: A2AError | None = None) -> Awaitable[T]:
+        return step if self._when is None else self._bounded(step, last_failure)
 
-    async def _bounded(self, step: Awaitable[T]) -> T:
+    async def _bounded(self, step: Awaitable[T], last_failure: A2AError | None) -> T:
         try:
-            async with asyncio.timeout_at(self._when):
+            async with asyncio.timeout_at(self._when) as timeout:
                 return await step
         except TimeoutError as error:
+            if not timeout.expired():
+                raise
             # A step that was waiting to try again was cancelled while it handled its last failure.
-            raise self.error(error.__context__ and error.__context__.__context__) from error
+            handled = error.__context__ and error.__context__.__context__
+            raise self.error(handled or last_failure) from error
 
     def error(self, last_failure: BaseException | None = None) -> DeadlineError:
         why = f"; last, {last_failure}" if isinstance(last_failure, TransportError) else ""
         return DeadlineError(f"the agent did not finish within {self._seconds:g} s{why}")
 
-    def alarm(self, ring: Callable[[], None]) -> asyncio.TimerHandle | None:
+    def alarm(self, ring: Callable[[A2AError], None]) -> asyncio.TimerHandle | None:
         """Calls `ring` when time is up. One timer for a stream is cheaper than one a read."""
-        return None if self._when is None else asyncio.get_running_loop().call_at(self._when, ring)
+        if self._when is None:
+            return None
+        return asyncio.get_running_loop().call_at(self._when, lambda: ring(self.error()))

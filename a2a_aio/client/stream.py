@@ -10,7 +10,8 @@ from weakref import WeakSet
 
 from ..protocol.errors import A2AError
 from ..protocol.model import Message, Task
-from .follower import Follower
+from .reconciler import OVER
+from .reconnecting import ReconnectingStream
 from .stream_event import StreamEvent
 
 
@@ -20,8 +21,8 @@ class Stream:
     Hanging up does not stop the task, and a later loop carries on where the last one left off.
     """
 
-    def __init__(self, follower: Follower) -> None:
-        self._follower = follower
+    def __init__(self, turn: ReconnectingStream) -> None:
+        self._turn = turn
         # Only its loop holds a reader, so that a `break` lets asyncio close it.
         self._readers: WeakSet[AsyncGenerator[StreamEvent, None]] = WeakSet()
         # The reader that `anext(stream)` uses, until a loop takes it over.
@@ -30,30 +31,28 @@ class Stream:
     @property
     def task(self) -> Task | None:
         """Everything so far. None before the first event, and for a direct reply."""
-        fold = self._follower.turn.fold
-        return fold.snapshot() if fold else None
+        return self._turn.reconciler.task
 
     @property
     def message(self) -> Message | None:
         """The direct reply, if the agent answered without a task."""
-        return self._follower.turn.reply
+        return self._turn.reconciler.reply
 
     @property
     def text(self) -> str:
         """The answer so far."""
-        result = self.task or self.message
-        return result.text if result else ""
+        return self._turn.reconciler.delivered.text
 
     @property
     def _last_error(self) -> A2AError | None:
-        return self._follower.last_error
+        return self._turn.last_error
 
     def _poll(self) -> None:
         """Follows the task with plain requests, as if the agent could not stream."""
-        self._follower.uses_streams = False
+        self._turn.opener.uses_streams = False
 
     def _reader(self) -> AsyncGenerator[StreamEvent, None]:
-        reader, self._stepped = self._stepped or self._follower.events(), None
+        reader, self._stepped = self._stepped or self._turn.events(), None
         self._readers.add(reader)
         return reader
 
@@ -72,8 +71,8 @@ class Stream:
     @asynccontextmanager
     async def cancel_if_abandoned(self) -> AsyncIterator[Self]:
         """Cancels the remote task if the block ends, in any way, while the task still runs."""
-        follower, was_cancelled = self._follower, False
-        follower.may_cancel = True
+        turn, was_cancelled = self._turn, False
+        turn.opener.may_cancel = True
         try:
             yield self
         except asyncio.CancelledError:
@@ -81,12 +80,11 @@ class Stream:
             raise
         finally:
             await self.aclose()
-            fold = follower.turn.fold
+            fold = turn.reconciler.delivered.fold
             # A caller that is cancelled just as the task pauses will never answer it.
-            if not follower.turn.is_over or (
-                was_cancelled and fold and fold.status.state.is_paused
-            ):
-                await follower.cancel()
+            is_left_paused = was_cancelled and fold and fold.status.state.is_paused
+            if turn.reconciler.state is not OVER or is_left_paused:
+                await turn.cancel()
 
     async def __aenter__(self) -> Self:
         return self

@@ -2,39 +2,32 @@
 
 from __future__ import annotations
 
-from ..protocol.chunks import with_text
+import msgspec
+
+from ..protocol.chunks import TextDelta
 from ..protocol.lifecycle import TaskState
-from ..protocol.model import Event, TaskArtifactUpdateEvent
+from ..protocol.model import Event
 
 
-class StreamEvent:
-    """`text` is new answer text, `progress` a working update's, `event` what the agent sent."""
+class StreamEvent(msgspec.Struct, eq=False, gc=False):
+    """`text` is new answer text, `progress` a working update's, `event` what the agent sent.
 
-    __slots__ = ("_chunk_text", "_event", "progress", "state", "text")
+    `rewrites` says that text which was shown has been withdrawn: show `stream.text` in its place.
+    """
 
-    def __init__(
-        self,
-        event: Event,
-        state: TaskState,
-        text: str = "",
-        progress: str = "",
-        chunk_text: str = "",
-    ) -> None:
-        self.state = state
-        self.text = text
-        self.progress = progress
-        # With a `chunk_text`, this is an earlier chunk of the same run.
-        self._event = event
-        self._chunk_text = chunk_text
+    _arrival: Event | TextDelta
+    state: TaskState
+    text: str = ""
+    progress: str = ""
+    rewrites: bool = False
 
     @property
     def event(self) -> Event:
-        if self._chunk_text and isinstance(self._event, TaskArtifactUpdateEvent):
-            return with_text(self._event, self._chunk_text)
-        return self._event
+        arrival = self._arrival
+        return arrival.update() if isinstance(arrival, TextDelta) else arrival
 
     def __repr__(self) -> str:
         return (
             f"StreamEvent(event={self.event!r}, state={self.state!r}, text={self.text!r}, "
-            f"progress={self.progress!r})"
+            f"progress={self.progress!r}, rewrites={self.rewrites!r})"
         )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,7 +12,6 @@ from .._util.arguments import settled
 from .._util.current import delegation_depth
 from ..client import A2AClient
 from ..engine.endings import AuthRequired, Ending, InputRequired, TaskFailed
-from ..protocol.errors import A2AError
 from ..protocol.hints import DEPTH, MAX_DEPTH
 from ..protocol.lifecycle import TaskState
 from ..protocol.model import (
@@ -91,11 +89,7 @@ class RemoteAgent(Node):
         depth = delegation_depth.get() + 1
         if depth > MAX_DEPTH:
             raise TaskFailed(f"over {MAX_DEPTH} agents deep; they may be calling in a circle")
-        if task_id := run.state.get("task_id"):
-            # Other servers do not say which turn made an artifact, so the client must have seen
-            # the pause. After a restart, or on another replica, it has not.
-            with suppress(A2AError):
-                await self.client.get_task(task_id, history_length=0)
+        task_id = run.state.get("task_id")
         stream = self.client.stream(
             run.answer if run.resumed else await self.message(data),
             task_id=task_id,

@@ -1,6 +1,6 @@
 """Runs of chunks that differ only in their text, written and read with no event built for each.
 
-The server holds such a run as `TextChunks`. `ChunkReader` gives each chunk's text alone.
+The server holds such a run as `TextChunks`, and a reader gives each chunk as a `TextDelta`.
 """
 
 from __future__ import annotations
@@ -32,6 +32,16 @@ class TextChunks(msgspec.Struct, gc=False):
         return TaskArtifactUpdateEvent(artifact=artifact, append=True)
 
 
+class TextDelta(msgspec.Struct, gc=False):
+    """A chunk that is `model` with another text. All the chunks of a run share one model."""
+
+    model: TaskArtifactUpdateEvent
+    text: str
+
+    def update(self) -> TaskArtifactUpdateEvent:
+        return with_text(self.model, self.text)
+
+
 def appended_text(update: TaskArtifactUpdateEvent) -> str | None:
     """The text of an update that does nothing but add it to an artifact."""
     parts = update.artifact.parts
@@ -53,16 +63,6 @@ def with_text(chunk: TaskArtifactUpdateEvent, text: str) -> TaskArtifactUpdateEv
 def _around_text(json: bytes) -> tuple[bytes, bytes] | None:
     found = _TEXT_VALUE.search(json)
     return (json[: found.start(1)], json[found.end(1) :]) if found else None
-
-
-def text_between(data: bytes, before: bytes, after: bytes) -> str:
-    """Empty unless `data` is these two around one JSON string."""
-    if data.startswith(before) and data.endswith(after):
-        try:
-            return _decode_text(data[len(before) : -len(after)])
-        except ValueError:
-            pass
-    return ""
 
 
 class ChunkWriter:
@@ -89,28 +89,27 @@ class ChunkReader:
     string is the text. From then on it is all that needs reading.
     """
 
-    __slots__ = ("_after", "_before", "_is_in_run", "_last_text", "_read")
+    __slots__ = ("_after", "_before", "_last_text", "_model", "_read")
 
     def __init__(self, read: Callable[[bytes], Event | None]) -> None:
         self._read = read
         # Of the last chunk that was read in full.
         self._before = self._after = b""
         self._last_text = ""
-        self._is_in_run = False
+        # That chunk, if it has proved a run.
+        self._model: TaskArtifactUpdateEvent | None = None
 
-    @property
-    def run(self) -> tuple[bytes, bytes] | None:
-        """The JSON on each side of the last event's text, if that event is part of a run."""
-        return (self._before, self._after) if self._is_in_run else None
-
-    def read(self, json: bytes) -> Event | str | None:
-        """A `str` is the text of a chunk that is otherwise the same as the last event."""
+    def read(self, json: bytes) -> Event | TextDelta | None:
         before, after = self._before, self._after
-        if self._is_in_run and (text := text_between(json, before, after)):
-            return text
-        self._is_in_run = False
-        event = self._read(json)
+        if self._model is not None and json.startswith(before) and json.endswith(after):
+            try:
+                return TextDelta(self._model, _decode_text(json[len(before) : -len(after)]))
+            except ValueError:
+                pass
+        event, self._model = self._read(json), None
         if (sample := _only_text(event)) and (around := _around_text(json)):
-            self._is_in_run = around == (before, after) and sample != self._last_text
+            if around == (before, after) and sample != self._last_text:
+                assert type(event) is TaskArtifactUpdateEvent
+                self._model = event
             (self._before, self._after), self._last_text = around, sample
         return event

@@ -1,4 +1,4 @@
-"""Folds events into a task, and finds the events between two snapshots of one."""
+"""Folds events into a task."""
 
 from __future__ import annotations
 
@@ -169,6 +169,10 @@ class TaskFold:
             return artifact_id in earlier_artifacts(self._metadata)
         return artifact_id in self._earlier
 
+    def put(self, artifact: Artifact) -> None:
+        """Sets an artifact, and leaves it in the turn that it was of."""
+        self._artifacts[artifact.artifact_id] = artifact
+
     def has_artifact(self, artifact_id: str) -> bool:
         return artifact_id in self._artifacts
 
@@ -224,47 +228,6 @@ def extends(last: TaskArtifactUpdateEvent | None, event: Event | None) -> bool:
         and event.artifact.artifact_id == last.artifact.artifact_id
         and not (last.last_chunk or last.metadata)
     )
-
-
-def _joined(artifact: Artifact) -> list[Part]:
-    draft = _Draft(replace(artifact, parts=[]))
-    draft.extend(artifact)
-    return draft.finish().parts
-
-
-def _growth(known: Artifact, latest: Artifact) -> list[Part] | None:
-    """The parts that turn `known` into `latest` when appended, or None if no parts do."""
-    old, new = _joined(known), _joined(latest)
-    if new[: len(old)] == old:
-        return new[len(old) :]
-    last = len(old) - 1
-    if len(new) > last and new[:last] == old[:last] and _continues(old[last], new[last]):
-        had, has = old[last].text or "", new[last].text or ""
-        if has.startswith(had):
-            return [replace(new[last], text=has[len(had) :]), *new[last + 1 :]]
-    return None
-
-
-def missing_output(known: Task, latest: Task) -> list[TaskArtifactUpdateEvent]:
-    """The updates that bring the artifacts of `known` up to those of `latest`.
-
-    An artifact that changed other than by growing comes whole, with `append` off.
-    """
-    had = {artifact.artifact_id: artifact for artifact in known.artifacts}
-    events = []
-    for artifact in latest.artifacts:
-        old = had.get(artifact.artifact_id)
-        growth = _growth(old, artifact) if old else None
-        if growth != []:
-            events.append(
-                TaskArtifactUpdateEvent(
-                    task_id=latest.id,
-                    context_id=latest.context_id,
-                    artifact=replace(artifact, parts=growth) if growth else artifact,
-                    append=bool(growth),
-                )
-            )
-    return events
 
 
 def status_update(task: Task) -> TaskStatusUpdateEvent:

@@ -22,6 +22,9 @@ NULL = msgspec.Raw(b"null")
 EARLIER_ARTIFACTS = "earlierArtifacts"
 HEARTBEAT = "heartbeat"
 DEGRADATION_REASON = "degradationReason"
+# Google's Agent Development Kit marks a model's reasoning, and text that it will send again whole.
+_ADK_THOUGHT = "adk_thought"
+_ADK_PARTIAL = "adk_partial"
 
 
 class Model(
@@ -59,6 +62,19 @@ class Part(Model, frozen=True):
     @property
     def is_file(self) -> bool:
         return self.raw is not None or self.url is not None
+
+
+def is_thought(part: Part) -> bool:
+    """Whether it is an agent's reasoning, which is no part of its answer."""
+    return bool(part.metadata and part.metadata.get(_ADK_THOUGHT) is True)
+
+
+def _texts(parts: list[Part]) -> list[str]:
+    return [
+        part.text
+        for part in parts
+        if part.text is not None and not (part.metadata and is_thought(part))
+    ]
 
 
 def as_part(content: Any) -> Part:
@@ -159,7 +175,9 @@ class Message(_Content, frozen=True, kw_only=True):
 
     @property
     def text(self) -> str:
-        """The text parts, one to a line."""
+        """The text parts, one to a line, without an agent's thoughts."""
+        if self.role is Role.AGENT:
+            return "\n".join(_texts(self.parts))
         return "\n".join([part.text for part in self.parts if part.text is not None])
 
 
@@ -177,7 +195,12 @@ class Artifact(_Content, frozen=True, kw_only=True):
     @property
     def text(self) -> str:
         """The text parts run together, since they are often the chunks of a stream."""
-        return "".join([part.text for part in self.parts if part.text is not None])
+        return "".join(_texts(self.parts))
+
+
+def is_partial(item: Artifact | Message) -> bool:
+    """Whether it only previews text that the agent will send again, whole."""
+    return bool(item.metadata and item.metadata.get(_ADK_PARTIAL) is True)
 
 
 class TaskStatus(Model, frozen=True):
@@ -206,7 +229,12 @@ class Task(_Content, frozen=True, kw_only=True):
     def output(self) -> list[Artifact]:
         """The artifacts of the latest turn."""
         earlier = earlier_artifacts(self.metadata)
-        return [artifact for artifact in self.artifacts if artifact.artifact_id not in earlier]
+        latest = [artifact for artifact in self.artifacts if artifact.artifact_id not in earlier]
+        if not any(map(is_partial, latest)):
+            return latest
+        # A preview counts only while there is no other text.
+        has_text = any(each.text for each in latest if not is_partial(each))
+        return [each for each in latest if not is_partial(each) or (each.text and not has_text)]
 
     @property
     def output_text(self) -> str:

@@ -50,27 +50,30 @@ def without_lone_surrogates(json: bytes) -> bytes:
     return mended if count else json
 
 
-def convert(json: Any, kind: type[S]) -> S:
-    """Decoded JSON of either version as `kind`. Raises `InvalidParamsError`, naming the field."""
+def convert(json: Any, kind: type[S], is_answer: bool = False) -> S:
+    """Decoded JSON of either version as `kind`. Raises `InvalidParamsError`, naming the field.
+
+    What an agent has sent `is_answer`, and is read more leniently than a request.
+    """
     try:
         # Lax, because ProtoJSON may write an integer as "5" or 5.0.
-        return msgspec.convert(mender(kind)(json), kind, strict=False)
+        return msgspec.convert(mender(kind, is_answer)(json), kind, strict=False)
     except msgspec.ValidationError as error:
         raise InvalidParamsError(str(error)) from error
 
 
-def read(document: bytes | msgspec.Raw, kind: type[S]) -> S:
+def read(document: bytes | msgspec.Raw, kind: type[S], is_answer: bool = False) -> S:
     """JSON text of either version as `kind`. Raises `ParseError` or `InvalidParamsError`."""
     try:
         value: S = _decoder(kind).decode(document)
     except (ValueError, RecursionError):
-        return convert(parse(document), kind)
+        return convert(parse(document), kind, is_answer)
     return value
 
 
 def convert_card(json: Any) -> AgentCard:
     """Published cards are sloppy, so a field that cannot be read is left out."""
-    usable = salvage(mender(AgentCard)(json), msgspec.inspect.type_info(AgentCard))
+    usable = salvage(mender(AgentCard, is_answer=True)(json), msgspec.inspect.type_info(AgentCard))
     if usable is None:
         raise InvalidParamsError("an agent card must be a JSON object")
     return msgspec.convert(usable, AgentCard)

@@ -33,10 +33,6 @@ class SSEParser:
         # The first bytes, until it is clear whether they are a byte order mark.
         self._head: bytes | None = b""
 
-    @property
-    def is_between_events(self) -> bool:
-        return self._head is None and not (self._pending or self._after_cr)
-
     def feed(self, chunk: bytes) -> list[bytes]:
         if self._head is not None:
             chunk = self._head + chunk

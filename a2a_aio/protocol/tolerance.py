@@ -16,41 +16,31 @@ import msgspec
 from msgspec import inspect
 
 from . import card, model, operations
-from .lifecycle import LABELS, TaskState
+from .coercion import (
+    as_bytes,
+    as_count,
+    as_id,
+    as_list,
+    as_object,
+    as_text,
+    as_timestamp,
+    as_truth,
+)
+from .lifecycle import TaskState
 from .model import NULL, Role
+from .spelling import as_role, as_state, respelt
 from .v03 import SCHEME_TYPES, WRAPPED_DATA, Json
 
 Mend = Callable[[Any], Any]
 
-_STATES: dict[str | int, TaskState] = {
-    **dict(enumerate(TaskState)),
-    **{state.name.lower(): state for state in TaskState},
-    **{label: state for state, label in LABELS.items()},
-    "cancelled": TaskState.CANCELED,
-}
-_ROLES: dict[str | int, Role] = {
-    **dict.fromkeys(("user", 1), Role.USER),
-    **dict.fromkeys(("agent", "assistant", 2), Role.AGENT),
-}
 _EVENT_NAMES = {
     "task": "task",
     "message": "message",
     "status-update": "statusUpdate",
     "artifact-update": "artifactUpdate",
 }
-_WRAPPERS = {*_EVENT_NAMES.values(), "status_update", "artifact_update"}
-
-
-def _enum(names: dict[str | int, Any], prefix: str) -> Mend:
-    def mend(value: Any) -> Any:
-        if type(value) is str:
-            return names.get(value) or names.get(value.lower().removeprefix(prefix), value)
-        return names.get(value, value) if type(value) is int else value
-
-    return mend
-
-
-_state = _enum(_STATES, "task_state_")
+_CONTENTS = ("text", "raw", "url", "data")
+_PLAIN_TEXT_KEYS = {"kind", "text", "metadata"}
 
 
 def _base64(value: Any) -> Any:
@@ -72,40 +62,75 @@ def _first(json: Json, *keys: str) -> Any:
     return None
 
 
+def _unwrapped(json: Json) -> Json:
+    """Without pydantic's `root`, or the field in which ts-proto names the case of a oneof."""
+    for key in ("root", "content", "part", "payload"):
+        if isinstance(inner := json.get(key), dict):
+            if key == "root":
+                return respelt(inner)
+            if isinstance(case := inner.get("$case"), str):
+                return respelt(json | {case: inner.get("value", inner.get(case))})
+    return json
+
+
 def _part(part: Json) -> Json:
-    if part.get("text"):
+    if part.get("text") and part.keys() <= _PLAIN_TEXT_KEYS:
         return part
-    if isinstance(file := part.get("file"), dict):
-        return part | {
-            "raw": _first(file, "bytes", "fileWithBytes"),
-            "url": _first(file, "uri", "fileWithUri", "url"),
-            "filename": file.get("name"),
-            "mediaType": _first(file, "mimeType", "mime_type"),
-        }
+    part = _unwrapped(part)
+    file = respelt(part["file"]) if isinstance(part.get("file"), dict) else {}
+    # Names from 0.3, inside its `file` or beside the others.
+    old = part | {name: value for name, value in file.items() if value is not None}
+    part = part | {
+        "raw": _first(old, "raw", "bytes", "fileWithBytes"),
+        "url": _first(old, "url", "uri", "fileWithUri"),
+        "filename": old.get("filename") or old.get("name") or None,
+        "mediaType": old.get("mediaType") or old.get("mimeType") or None,
+    }
     data, metadata = part.get("data"), part.get("metadata")
     if isinstance(metadata, dict) and metadata.get(WRAPPED_DATA) and isinstance(data, dict):
-        data = data.get("value")
         metadata = {key: value for key, value in metadata.items() if key != WRAPPED_DATA}
-        part = part | {"data": data, "metadata": metadata or None}
-    if _first(part, "raw", "url", "data") is not None:
-        # Beside other content, an empty text is a serializer's default.
-        return part | {"text": None} if part.get("text") == "" else part
-    if "data" in part and part.get("text") is None and part.get("kind") in (None, "data"):
+        part |= {"data": data.get("value"), "metadata": metadata or None}
+    present = [name for name in _CONTENTS if part.get(name) is not None]
+    if len(present) > 1:
+        # Beside other content, an empty value is a serializer's default.
+        kept = [name for name in present if part[name]] or [_likeliest(part, present)]
+        return part | {name: None for name in present if name not in kept}
+    if not present and "data" in part and part.get("kind") in (None, "data"):
         return part | {"data": NULL}
     return part
 
 
+def _likeliest(part: Json, empty: list[str]) -> str:
+    stated = "raw" if part.get("kind") == "file" else part.get("kind")
+    return next(name for name in (stated, "data", "raw", "text", "url") if name in empty)
+
+
+def _answer_part(part: Json) -> Json:
+    """A serializer that leaves empty values out writes an empty text as no content at all."""
+    said = {name for name, value in part.items() if value is not None} - {"metadata"}
+    is_empty_text = said <= {"kind", "type"} and _first(part, "kind", "type") in (None, "text")
+    return part | {"text": ""} if is_empty_text and "data" not in part else _part(part)
+
+
 def _agent_message(message: Any) -> Any:
     """Agents' own messages are often a bare string, or lack the fields that a reader can infer."""
-    if isinstance(message, str):
-        message = {"parts": [{"text": message}]}
+    if isinstance(message, str | list):
+        message = {"parts": message}
     if not isinstance(message, dict):
         return message
+    message = respelt(message)
+    is_users = as_role(message.get("role")) is Role.USER
     return message | {
-        "messageId": _first(message, "messageId", "message_id") or "",
-        "role": message.get("role") or Role.AGENT,
-        "parts": message.get("parts") or [],
+        "messageId": as_id(message.get("messageId")) or "",
+        "role": Role.USER if is_users else Role.AGENT,
+        "parts": _parts_in(message),
     }
+
+
+def _parts_in(holder: Json) -> Any:
+    """The protobuf form of 0.3 calls them `content`."""
+    parts = holder.get("parts") or holder.get("content") or holder.get("text")
+    return [{"text": part} if type(part) is str else part for part in as_list(parts)]
 
 
 def _status(status: Json) -> Json:
@@ -116,29 +141,40 @@ def _status(status: Json) -> Json:
 
 
 def _artifact(artifact: Any, position: int = 0) -> Any:
-    if not isinstance(artifact, dict) or (artifact.get("artifactId") and artifact.get("parts")):
+    if not isinstance(artifact, dict):
         return artifact
+    artifact = respelt(artifact)
     # The stand-in must be the same in each snapshot, or the artifact would read as a new one.
-    name = _first(artifact, "artifactId", "artifact_id", "id") or f"artifact-{position}"
-    return artifact | {"artifactId": name, "parts": artifact.get("parts") or []}
+    name = as_id(_first(artifact, "artifactId", "id")) or f"artifact-{position}"
+    return artifact | {"artifactId": name, "parts": _parts_in(artifact)}
 
 
 def _with_error_as_message(json: Json) -> Json:
     status, error = json.get("status"), json.get("error")
-    if isinstance(status, str):
+    if isinstance(status, dict):
+        status = respelt(status)
+    elif isinstance(status, str):
         status = {"state": status}
     if error and isinstance(status, dict) and not status.get("message"):
-        status = status | {"message": error.get("message") if isinstance(error, dict) else error}
+        reason = respelt(error).get("message") if isinstance(error, dict) else error
+        status = status | {"message": as_text(reason)}
     return json | {"status": status}
 
 
 def _task(task: Json) -> Json:
     task = _with_error_as_message(task)
-    if isinstance(artifacts := task.get("artifacts"), list):
-        task["artifacts"] = [_artifact(item, position) for position, item in enumerate(artifacts)]
-    if isinstance(history := task.get("history"), list):
-        task["history"] = [_agent_message(message) for message in history]
+    artifacts = as_list(task.get("artifacts"))
+    task["artifacts"] = [_artifact(item, position) for position, item in enumerate(artifacts)]
     return task
+
+
+def _history(messages: Any) -> list[model.Message]:
+    """One message that cannot be read must not cost the caller its answer."""
+    mend, readable = mender(model.Message, is_answer=True), []
+    for message in as_list(messages):
+        with suppress(msgspec.ValidationError):
+            readable.append(msgspec.convert(mend(_agent_message(message)), model.Message))
+    return readable
 
 
 def _name_of_bare(event: Json) -> str | None:
@@ -154,6 +190,7 @@ def _name_of_bare(event: Json) -> str | None:
 
 
 def _event(event: Json) -> Json:
+    event = _unwrapped(event)
     if name := _name_of_bare(event):
         return {name: _agent_message(event) if name == "message" else event}
     return event | {"message": _agent_message(event.get("message"))}
@@ -161,10 +198,13 @@ def _event(event: Json) -> Json:
 
 def is_event(json: Json) -> bool:
     """Whether this is meant as an event, readable or not. Pings borrow its words for strings."""
+    json = _unwrapped(json)
     status = json.get("status")
-    if not (isinstance(status, dict) or isinstance(_state(status), TaskState)):
+    if not (isinstance(status, dict) or isinstance(as_state(status), TaskState)):
         json = {key: value for key, value in json.items() if key != "status"}
-    return bool(_name_of_bare(json)) or any(type(json.get(key)) is dict for key in _WRAPPERS)
+    return bool(_name_of_bare(json)) or any(
+        type(json.get(key)) is dict for key in _EVENT_NAMES.values()
+    )
 
 
 def _send_configuration(configuration: Json) -> Json:
@@ -173,16 +213,16 @@ def _send_configuration(configuration: Json) -> Json:
         mended["returnImmediately"] = not blocking
     elif blocking is not None:
         mended["returnImmediately"] = blocking
-    if push := _first(configuration, "pushNotificationConfig", "push_notification_config"):
+    if push := configuration.get("pushNotificationConfig"):
         mended["taskPushNotificationConfig"] = push
     return mended
 
 
 def _push_config(config: Json) -> Json:
-    inner = _first(config, "pushNotificationConfig", "push_notification_config", "config")
+    inner = _first(config, "pushNotificationConfig", "config")
     if not isinstance(inner, dict):
         return config
-    return inner | {"taskId": _first(config, "taskId", "task_id", "id")}
+    return respelt(inner) | {"taskId": _first(config, "taskId", "id")}
 
 
 def _authentication(login: Json) -> Json:
@@ -191,61 +231,79 @@ def _authentication(login: Json) -> Json:
 
 
 def _push_request(request: Json) -> Json:
-    config_id = _first(request, "pushNotificationConfigId", "push_notification_config_id")
-    if task_id := _first(request, "taskId", "task_id"):
+    config_id = request.get("pushNotificationConfigId")
+    if task_id := request.get("taskId"):
         return request | {"taskId": task_id, "id": config_id or request.get("id")}
     return request | {"taskId": request.get("id"), "id": config_id}
 
 
 def _with_requirements(owner: Json) -> Json:
-    security = owner.get("security")
-    if owner.get("securityRequirements") or not isinstance(security, list):
-        return owner
-    return owner | {"securityRequirements": security}
+    listed = owner.get("securityRequirements") or owner.get("security")
+    return owner | {"securityRequirements": list(map(_requirement, as_list(listed)))}
 
 
-def _requirement(requirement: Json) -> Json:
-    if "schemes" in requirement:
+def _requirement(requirement: Any) -> Any:
+    """In 0.3 its keys are the names of schemes, which must keep their spelling."""
+    if not isinstance(requirement, dict):
         return requirement
-    return {"schemes": {name: {"list": scopes} for name, scopes in requirement.items()}}
+    schemes = as_object(_first(requirement, "schemes", "Schemes")) or requirement
+    return {
+        "schemes": {
+            name: scopes if isinstance(scopes, dict) else {"list": scopes}
+            for name, scopes in ({} if schemes.keys() == {"schemes"} else schemes).items()
+        }
+    }
 
 
 def _scheme(scheme: Json) -> Json:
     for name, kind in SCHEME_TYPES.items():
-        if scheme.get("type") == kind and name not in scheme:
+        if str(scheme.get("type")).lower() == kind.lower() and name not in scheme:
             return {name: {"location": scheme.get("in")} | scheme}
     return scheme
+
+
+def _flow(flow: Json) -> Json:
+    scopes = flow.get("scopes") or {}
+    if isinstance(scopes, list) and all(isinstance(name, str) for name in scopes):
+        scopes = dict.fromkeys(scopes, "")
+    return flow | {"scopes": scopes}
 
 
 def _interface(interface: Any, version: Any) -> Any:
     if not isinstance(interface, dict):
         return interface
-    binding = _first(interface, "protocolBinding", "protocol_binding", "transport")
+    interface = respelt(interface)
     return interface | {
-        "protocolBinding": str(binding or card.JSONRPC),
-        "protocolVersion": str(_first(interface, "protocolVersion", "protocol_version") or version),
+        "protocolBinding": str(_first(interface, "protocolBinding", "transport") or card.JSONRPC),
+        "protocolVersion": str(interface.get("protocolVersion") or version),
     }
 
 
 def _card(json: Json) -> Json:
-    version = _first(json, "protocolVersion", "protocol_version")
-    listed = _first(json, "supportedInterfaces", "supported_interfaces")
-    interfaces = [_interface(item, version or "1.0") for item in _as_list(listed)]
+    version, listed = json.get("protocolVersion"), as_list(json.get("supportedInterfaces"))
+    interfaces = [_interface(item, version or "1.0") for item in listed]
     if not any(isinstance(item, dict) and isinstance(item.get("url"), str) for item in interfaces):
-        transport = _first(json, "preferredTransport", "preferred_transport")
-        others = _as_list(_first(json, "additionalInterfaces", "additional_interfaces"))
-        main = {"url": json.get("url"), "transport": transport}
+        main = {"url": json.get("url"), "transport": json.get("preferredTransport")}
+        others = as_list(json.get("additionalInterfaces"))
         interfaces = [_interface(item, version or "0.3") for item in (main, *others)]
-    json = _with_requirements(json) | {"supportedInterfaces": interfaces}
-    json.pop("supported_interfaces", None)
     capabilities = json.get("capabilities") or {}
-    if json.get("supportsAuthenticatedExtendedCard") and isinstance(capabilities, dict):
-        json["capabilities"] = {"extendedAgentCard": True} | capabilities
-    return json
+    if isinstance(capabilities, list):
+        capabilities = {name: True for name in capabilities if isinstance(name, str)}
+    if as_truth(json.get("supportsAuthenticatedExtendedCard")) and isinstance(capabilities, dict):
+        capabilities = {"extendedAgentCard": True} | capabilities
+    if isinstance(provider := json.get("provider"), str):
+        provider = {"organization": provider}
+    mended = {"supportedInterfaces": interfaces, "capabilities": capabilities, "provider": provider}
+    return _with_requirements(json) | mended
 
 
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
+def _skill(skill: Json) -> Json:
+    return _with_requirements(skill) | {"id": _first(skill, "id", "name")}
+
+
+def _provider(provider: Json) -> Json:
+    organization = _first(provider, "organization", "name")
+    return {"organization": organization or "", "url": provider.get("url") or ""}
 
 
 _RESHAPES: dict[type[Any], Callable[[Json], Json]] = {
@@ -258,15 +316,14 @@ _RESHAPES: dict[type[Any], Callable[[Json], Json]] = {
     ),
     model.StreamResponse: _event,
     operations.SendMessageConfiguration: _send_configuration,
-    operations.TaskRequest: lambda json: json | {"id": _first(json, "id", "taskId", "task_id")},
+    operations.TaskRequest: lambda json: json | {"id": _first(json, "id", "taskId")},
     operations.TaskPushNotificationConfig: _push_config,
     operations.AuthenticationInfo: _authentication,
     operations.PushConfigRequest: _push_request,
     card.AgentCard: _card,
-    card.AgentSkill: lambda json: _with_requirements({"id": json.get("name")} | json),
-    card.AgentProvider: lambda json: {"organization": "", "url": ""} | json,
-    card.OAuthFlow: lambda json: json | {"scopes": json.get("scopes") or {}},
-    card.SecurityRequirement: _requirement,
+    card.AgentSkill: _skill,
+    card.AgentProvider: _provider,
+    card.OAuthFlow: _flow,
     card.SecurityScheme: _scheme,
 }
 # 0.3 answers with a bare array where 1.0 has an object around it.
@@ -274,70 +331,91 @@ _BARE_LISTS: dict[type[Any], str] = {
     operations.ListTasksResponse: "tasks",
     operations.ListPushConfigsResponse: "configs",
 }
+# What a bare string stands for, in a card's lists.
+_BARE_STRINGS: dict[type[Any], str] = {card.AgentSkill: "name", card.AgentExtension: "uri"}
+# In an answer, these fields are not read as their types alone would have them be.
+_ANSWER_FIELDS: dict[str, Mend | None] = {
+    "text": None,
+    "timestamp": as_timestamp,
+    "history": _history,
+    **dict.fromkeys(("id", "taskId", "contextId", "messageId", "artifactId"), as_id),
+}
 
 
-def _struct_mender(info: inspect.StructType) -> Mend:
-    reshape, bare_list = _RESHAPES.get(info.cls), _BARE_LISTS.get(info.cls)
-    fields = {
-        spelling: (field.encode_name, _mender(field.type))
-        for field in info.fields
-        for spelling in (field.name, field.encode_name)
-    }
+def _struct_mender(info: inspect.StructType, is_answer: bool) -> Mend:
+    reshape = _answer_part if is_answer and info.cls is model.Part else _RESHAPES.get(info.cls)
+    bare_list, bare_string = _BARE_LISTS.get(info.cls), _BARE_STRINGS.get(info.cls)
+    fields = {field.encode_name: _mender(field.type, is_answer) for field in info.fields}
+    if is_answer:
+        fields |= {name: each for name, each in _ANSWER_FIELDS.items() if name in fields}
 
     def mend(value: Any) -> Any:
         if type(value) is not dict:
-            if not (bare_list and type(value) is list):
+            name = bare_list if type(value) is list else bare_string if type(value) is str else None
+            if name is None:
                 return value
-            value = {bare_list: value}
-        mended = {}
-        for key, item in (reshape(value) if reshape else value).items():
-            if item is not None and key in fields:
-                name, mend_item = fields[key]
-                # Of two spellings, an empty one never hides the other.
-                if item or name not in mended:
-                    mended[name] = mend_item(item) if mend_item else item
+            value = {name: value}
+        value, mended = respelt(value), {}
+        for name, item in (reshape(value) if reshape else value).items():
+            if item is not None and name in fields:
+                mend_item = fields[name]
+                if mend_item is None or (item := mend_item(item)) is not None:
+                    mended[name] = item
         return mended
 
     return mend
 
 
-def _mender(info: inspect.Type) -> Mend | None:
+def _mender(info: inspect.Type, is_answer: bool) -> Mend | None:
     match info:
         case inspect.StructType():
-            return _struct_mender(info)
+            return _struct_mender(info, is_answer)
         case inspect.UnionType():
-            return _mender(info.types[0])
+            return _mender(info.types[0], is_answer)
         case inspect.BytesType():
-            return _base64
-        case inspect.EnumType() if info.cls is TaskState:
-            return _state
+            return (lambda value: _base64(as_bytes(value))) if is_answer else _base64
         case inspect.EnumType():
-            return _enum(_ROLES, "role_")
-        case inspect.ListType() if each := _mender(info.item_type):
-            return partial(_mend_list, each)
-        case inspect.DictType() if each := _mender(info.value_type):
-            return partial(_mend_dict, each)
-    return None
+            return as_state if info.cls is TaskState else as_role
+        case inspect.ListType() if each := _mender(info.item_type, is_answer):
+            return partial(_mend_answer_list if is_answer else _mend_list, each)
+        case inspect.DictType() if is_answer:
+            return partial(_mend_answer_object, _mender(info.value_type, is_answer))
+    return _COERCIONS.get(type(info)) if is_answer else None
+
+
+_COERCIONS: dict[type[inspect.Type], Mend] = {
+    inspect.StrType: as_text,
+    inspect.BoolType: as_truth,
+    inspect.IntType: as_count,
+}
 
 
 def _mend_list(each: Mend, items: Any) -> Any:
     return list(map(each, items)) if type(items) is list else items
 
 
-def _mend_dict(each: Mend, items: Any) -> Any:
-    return {key: each(item) for key, item in items.items()} if type(items) is dict else items
+def _mend_answer_list(each: Mend, items: Any) -> list[Any]:
+    return as_list(list(map(each, as_list(items))))
+
+
+def _mend_answer_object(each: Mend | None, value: Any) -> Json | None:
+    items = as_object(value)
+    return {key: each(item) for key, item in items.items()} if items and each else items
 
 
 @cache
-def mender(kind: type[msgspec.Struct]) -> Mend:
-    """The function that rewrites decoded JSON so that it converts to `kind`."""
+def mender(kind: type[msgspec.Struct], is_answer: bool = False) -> Mend:
+    """The function that rewrites decoded JSON so that it converts to `kind`.
+
+    In an answer, an optional field of the wrong type is converted, or else left out.
+    """
     info = inspect.type_info(kind)
     assert isinstance(info, inspect.StructType)
-    return _struct_mender(info)
+    return _struct_mender(info, is_answer)
 
 
 def salvage(value: Any, info: inspect.Type) -> Any:
-    """Mended JSON without the pieces that still do not fit `info`, or None if nothing does."""
+    """A mended card without the objects that still do not fit `info`, or None if it does not."""
     match info, value:
         case inspect.UnionType(), _:
             return salvage(value, info.types[0])
@@ -346,18 +424,13 @@ def salvage(value: Any, info: inspect.Type) -> Any:
             kept = _kept({key: salvage(item, types[key]) for key, item in value.items()})
             needed = (field.encode_name for field in info.fields if field.required)
             return kept if all(name in kept for name in needed) else None
+        case inspect.StructType(), _:
+            return None
         case inspect.DictType(), dict() if not isinstance(info.value_type, inspect.AnyType):
             return _kept({key: salvage(item, info.value_type) for key, item in value.items()})
-        case inspect.ListType(), _:
-            items = (salvage(item, info.item_type) for item in _as_list(value) or [value])
-            return [item for item in items if item is not None]
-        case inspect.StrType(), str() | int() | float():
-            return str(value)
-        case inspect.BoolType(), bool() | "true" | "false":
-            return value in (True, "true")
-        case inspect.DictType(), dict():
-            return value
-    return None
+        case inspect.ListType(), list():
+            return as_list([salvage(item, info.item_type) for item in value])
+    return value
 
 
 def _kept(json: Json) -> Json:

@@ -27,6 +27,7 @@ from .operations import (
     ListTasksRequest,
     ListTasksResponse,
     PushConfigRequest,
+    SendMessageConfiguration,
     SendMessageRequest,
     TaskPushNotificationConfig,
     TaskRequest,
@@ -218,16 +219,16 @@ def _push_config(config: TaskPushNotificationConfig) -> Json:
 
 
 def _send_request(request: SendMessageRequest) -> Json:
-    # Always said: with `blocking` absent, some 0.3 servers wait and others do not.
-    configuration: Json = {"blocking": True}
-    if given := request.configuration:
-        push = given.task_push_notification_config
-        configuration = _present(
-            blocking=not given.return_immediately,
-            acceptedOutputModes=given.accepted_output_modes or None,
-            historyLength=given.history_length,
-            pushNotificationConfig=push and _webhook(push),
-        )
+    given = request.configuration or SendMessageConfiguration()
+    push = given.task_push_notification_config
+    configuration = _present(
+        # Always said: with `blocking` absent, some 0.3 servers wait and others do not.
+        blocking=not given.return_immediately,
+        # Required before 0.3, and fasta2a still answers 500 without it.
+        acceptedOutputModes=given.accepted_output_modes,
+        historyLength=given.history_length,
+        pushNotificationConfig=push and _webhook(push),
+    )
     return _present(
         message=_message(request.message), configuration=configuration, metadata=request.metadata
     )

@@ -61,7 +61,7 @@ class PushReceiver:
                 raise self._limits.body_too_large()
             reader = request if request.content.at_eof() else request.clone(client_max_size=limit)
             self._limits.check_body(body := await reader.read())
-            event = read(body, StreamResponse).event
+            event = read(body, StreamResponse, is_answer=True).event
         except (web.RequestPayloadError, ConnectionError):
             return web.Response(status=400, text="the body is cut short, or wrongly encoded")
         except web.HTTPRequestEntityTooLarge:

@@ -10,7 +10,7 @@ from ..auth.caller import Caller
 from ..engine.budget import Reservation
 from ..engine.call import Call, is_id
 from ..protocol import operations
-from ..protocol.card import IDEMPOTENCY, AgentCard
+from ..protocol.card import AgentCard
 from ..protocol.errors import (
     ContentTypeNotSupportedError,
     ExtendedAgentCardNotConfiguredError,
@@ -32,6 +32,7 @@ from ..protocol.wire import (
     minor_version,
     wire_for,
 )
+from .card import LIBRARY_EXTENSIONS
 
 # A request's service parameters (3.2.6), such as HTTP headers. Their names match in any case.
 Headers = MultiMapping[str]
@@ -77,10 +78,8 @@ class CapabilityChecks:
         declared = (interface.tenant for interface in card.supported_interfaces)
         self.tenant = tenant or next(filter(None, declared), None)
         self._capabilities = card.capabilities
-        # The idempotency extension works whether or not the request activates it.
-        self.extensions = frozenset(each.uri for each in card.capabilities.extensions) - {
-            IDEMPOTENCY
-        }
+        uris = frozenset(each.uri for each in card.capabilities.extensions)
+        self.extensions = uris - LIBRARY_EXTENSIONS
         self._required = {each.uri for each in card.capabilities.extensions if each.required}
         of_skills = (mode for skill in card.skills for mode in skill.input_modes)
         modes = {_bare(mode) for mode in (*card.default_input_modes, *of_skills)}

@@ -26,12 +26,15 @@ from ..protocol.card import (
     StringList,
 )
 from ..protocol.errors import UsageError
+from ..protocol.identity import SERVER_EXTENSION, OurServer
 from .card_fields import checked
 from .options import Options
 
 _IDEMPOTENCY = AgentExtension(
     IDEMPOTENCY, "A send that repeats an Idempotency-Key header runs once."
 )
+# These hold whether or not a request activates them.
+LIBRARY_EXTENSIONS = frozenset({IDEMPOTENCY, SERVER_EXTENSION})
 _ANY_CONTENT = ["text/plain", "application/json", "*/*"]
 
 
@@ -44,7 +47,9 @@ def extensions_of(options: Options) -> list[AgentExtension]:
     ]
 
 
-def build_card(handler: Any, options: Options, extensions: list[AgentExtension]) -> AgentCard:
+def build_card(
+    handler: Any, options: Options, extensions: list[AgentExtension], server: OurServer
+) -> AgentCard:
     """The options over the given card, and whatever the specification still requires."""
     card = options.get("card") or AgentCard()
     if not isinstance(card, AgentCard):
@@ -68,6 +73,7 @@ def build_card(handler: Any, options: Options, extensions: list[AgentExtension])
             extensions=[
                 *(_own(extensions) or _own(card.capabilities.extensions)),
                 _IDEMPOTENCY,
+                server.extension(),
             ],
             extended_agent_card=True if options.get("extended_card") else None,
         ),
@@ -80,13 +86,19 @@ def build_card(handler: Any, options: Options, extensions: list[AgentExtension])
 
 
 def _own(extensions: list[AgentExtension]) -> list[AgentExtension]:
-    """Without the idempotency extension, which is the library's to declare."""
-    return [each for each in extensions if each.uri != IDEMPOTENCY]
+    """Without those that are the library's to declare."""
+    return [each for each in extensions if each.uri not in LIBRARY_EXTENSIONS]
 
 
-def without_idempotency(card: AgentCard) -> AgentCard:
-    others = _own(card.capabilities.extensions)
-    return replace(card, capabilities=replace(card.capabilities, extensions=others))
+def for_hosts_route(card: AgentCard, passes_keys: bool) -> AgentCard:
+    """Such a route sets its own heartbeats, and may never show us an `Idempotency-Key`.
+
+    A client that is promised idempotency repeats a send whose reply was lost. Nothing in the
+    body can stand in for the key, since clients reuse both `messageId` and the request's id.
+    """
+    promised = [_IDEMPOTENCY] if passes_keys else []
+    extensions = [*_own(card.capabilities.extensions), *promised, OurServer().extension()]
+    return replace(card, capabilities=replace(card.capabilities, extensions=extensions))
 
 
 def extend(public: AgentCard, extended: AgentCard) -> AgentCard:

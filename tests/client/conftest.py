@@ -5,7 +5,7 @@ import pytest
 import trustme
 
 from a2a_aio import A2AClient
-from a2a_aio.client import follower
+from a2a_aio.testing import Clock
 from tests.client.scripted import Scripted, ScriptedRest
 
 
@@ -26,13 +26,8 @@ async def peer(request, new_peer):
 
 @pytest.fixture
 async def client(peer):
-    async with A2AClient(peer.url, timeout=10, retries=0) as client:
+    async with A2AClient(peer.url, timeout=10, retries=0, clock=Clock(speed=100)) as client:
         yield client
-
-
-@pytest.fixture(autouse=True)
-def quick_reconnects(monkeypatch):
-    monkeypatch.setattr(follower, "RECONNECT_SECONDS", (0, 0.01, 0.01, 0.01))
 
 
 @pytest.fixture

@@ -10,18 +10,14 @@ from a2a_aio import (
     A2AServer,
     DeadlineError,
     InputRequired,
-    InvalidAgentResponseError,
     Limits,
     TaskState,
     TransportError,
 )
-from a2a_aio.client import retries, turn
+from a2a_aio.testing import Clock
 from tests.handlers import Held
 
-
-@pytest.fixture(autouse=True)
-def quick(monkeypatch):
-    monkeypatch.setattr(retries, "FIRST_PAUSE_SECONDS", 0.001)
+QUICK = Clock(speed=100)
 
 
 class Flaky:
@@ -62,7 +58,7 @@ def busy(status, wait):
 @pytest.mark.parametrize("streams", [False, True])
 async def test_a_send_whose_answer_is_lost_is_retried_and_runs_once(flaky, binding, streams):
     flaky.faults = [None, web.Response(status=502), None]
-    async with A2AClient(flaky.url, binding=binding) as client:
+    async with A2AClient(flaky.url, binding=binding, clock=QUICK) as client:
         if streams:
             text = "".join([event.text async for event in client.stream("hi")])
         else:
@@ -74,7 +70,7 @@ async def test_a_send_whose_answer_is_lost_is_retried_and_runs_once(flaky, bindi
 
 
 async def test_with_no_card_to_promise_it_only_a_send_that_did_nothing_is_retried(flaky):
-    async with A2AClient(flaky.url, rpc_path="/a2a") as client:
+    async with A2AClient(flaky.url, rpc_path="/a2a", clock=QUICK) as client:
         flaky.faults = [busy(429, "0"), busy(503, formatdate(usegmt=True))]
         task = await client.send("hi")
         for fault in (None, web.Response(status=503)):
@@ -98,8 +94,7 @@ async def test_retry_after_is_waited_for_within_reason_and_retries_end(flaky):
             assert (caught.value.status, faults) == (429, [])
 
 
-async def test_a_cancel_whose_answer_is_lost_still_reads_as_canceled(flaky, monkeypatch):
-    monkeypatch.setattr(retries, "FIRST_PAUSE_SECONDS", 0.1)
+async def test_a_cancel_whose_answer_is_lost_still_reads_as_canceled(flaky):
     flaky.handler.release.clear()
     async with A2AClient(flaky.url) as client:
         task = await client.send("hi", blocking=False)
@@ -107,8 +102,7 @@ async def test_a_cancel_whose_answer_is_lost_still_reads_as_canceled(flaky, monk
         assert (await client.cancel_task(task.id)).state is TaskState.CANCELED
 
 
-async def test_a_restart_is_waited_out(serve, monkeypatch):
-    monkeypatch.setattr(retries, "FIRST_PAUSE_SECONDS", 0.1)
+async def test_a_restart_is_waited_out(serve):
     handler = Held()
     handler.release.set()
     url = await serve(handler)
@@ -119,19 +113,6 @@ async def test_a_restart_is_waited_out(serve, monkeypatch):
         await asyncio.sleep(0.05)
         await serve(handler, port=int(url.rpartition(":")[2]))
         assert (await sending).text == "ab"
-
-
-async def test_an_endless_stream_is_refused(serve, monkeypatch):
-    async def endless(ctx):
-        while True:
-            yield "x" * 100
-            await asyncio.sleep(0)
-
-    monkeypatch.setattr(turn, "MAX_TURN_BYTES", 10_000)
-    async with A2AClient(await serve(endless)) as client:
-        with pytest.raises(InvalidAgentResponseError, match="10000 bytes"):
-            async for _ in client.stream("hi"):
-                pass
 
 
 async def test_a_repeated_answer_streams_its_own_turns_text(serve):

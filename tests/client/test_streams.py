@@ -41,16 +41,18 @@ async def test_the_pieces_add_up_to_the_tasks_text(peer, client, events, expecte
 async def test_a_rewritten_artifact_starts_a_new_line(peer, client):
     peer.on("message/stream", [WORKING, chunk("draft"), chunk("final", append=False), DONE])
     stream = client.stream("hello")
-    assert "".join([event.text async for event in stream]) == "draft\nfinal"
+    shown = [(event.text, event.rewrites) async for event in stream if event.text]
+    assert shown == [("draft", False), ("\nfinal", True)]
     assert stream.text == "final"
 
 
 async def test_progress_is_apart_from_text_and_beats_are_hidden(peer, client):
     beat = status("working", "Still here", metadata={"heartbeat": True})
-    peer.on("message/stream", [task("submitted"), status("working", "Chopping"), beat, DONE])
+    done = status("completed", "Soup")
+    peer.on("message/stream", [task("submitted"), status("working", "Chopping"), beat, done])
     stream = client.stream("hello")
     seen = [(event.state.label, event.progress, event.text) async for event in stream]
-    assert seen == [("submitted", "", ""), ("working", "Chopping", ""), ("completed", "", "")]
+    assert seen == [("submitted", "", ""), ("working", "Chopping", ""), ("completed", "", "Soup")]
     assert stream.task.metadata is None
 
 
@@ -160,10 +162,11 @@ def unavailable():
     [
         ([task("working", a="xy")], InvalidAgentResponseError, "contradicts"),
         ([task("completed", a="a")], InvalidAgentResponseError, "contradicts"),
-        ([task("working", a="abcd"), chunk("cd"), DONE], InvalidAgentResponseError, "contradicts"),
+        ([task("working", a="abc"), chunk("x"), DONE], InvalidAgentResponseError, "contradicts"),
+        ([task("completed", b="abcd")], InvalidAgentResponseError, "contradicts"),
         ([WORKING | {"id": "t2"}], InvalidAgentResponseError, "t2"),
         ([task("failed", "crashed", a="a")], RemoteTaskError, "crashed"),
-        ([WORKING], TransportError, "did not resume"),
+        ([status("input-required")], TransportError, "did not resume.*not stored"),
         (unavailable, TransportError, "t1 was cut and did not resume.*503"),
         (lambda: web.Response(status=401), TransportError, "401"),
     ],
@@ -176,6 +179,18 @@ async def test_a_stream_that_cannot_heal_raises(peer, client, resumed, error, wo
     with pytest.raises(error, match=words):
         await texts(stream)
     assert stream.text.startswith("ab")
+
+
+@pytest.mark.parametrize(
+    "resumed",
+    [[WORKING], [task("working", a="abcd"), chunk("cd"), DONE]],
+    ids=["always behind", "always repeating"],
+)
+async def test_the_stored_task_settles_what_subscriptions_do_not(peer, client, resumed):
+    peer.on("message/stream", [WORKING, chunk("ab")])
+    peer.on("tasks/resubscribe", resumed)
+    peer.on("tasks/get", task("completed", a="abcd"))
+    assert await texts(client.stream("hello")) == ["ab", "cd"]
 
 
 async def test_healing_rides_out_a_restart_and_stops_at_a_pause(peer, client):
@@ -210,7 +225,7 @@ async def test_a_follow_up_yields_only_its_own_turn(peer, client, saw_the_pause,
 async def test_a_follow_up_cut_while_still_paused_waits_for_its_turn(peer, client):
     peer.on("message/stream", [PAUSED, CUT])
     peer.on("tasks/resubscribe", [PAUSED, status("working"), status("input-required", "Salt?")])
-    peer.on("tasks/get", task("input-required", "Salt?", old="earlier"))
+    peer.on("tasks/get", PAUSED, task("input-required", "Salt?", old="earlier"))
     assert await texts(client.stream("Four", task_id="t1")) == ["Salt?"]
 
 
@@ -235,7 +250,7 @@ async def test_an_abandoned_stream_hangs_up_and_can_be_taken_up_again(peer, clie
             await asyncio.wait_for(texts(stream), 0.2)
     await asyncio.wait_for(peer.hung_up.wait(), 2)
     peer.on("tasks/get", task("completed", a="soup"))
-    assert [event.text async for event in stream] == ["up"]
+    assert [event.text async for event in stream] == ["up", ""]
 
 
 TRICKY = ["a", "a", "bb", "", '"', "\\", '"}],"text":"', "é\u2028", "line\nbreak", "\U0001f372"]

@@ -12,7 +12,7 @@ from a2a_aio import (
     TaskStatus,
     TaskStatusUpdateEvent,
 )
-from a2a_aio.protocol.fold import TaskFold, merge_chunks, missing_output
+from a2a_aio.protocol.fold import TaskFold, merge_chunks
 
 EMPTY = Task(id="t", context_id="c", status=TaskStatus(TaskState.WORKING))
 
@@ -92,12 +92,3 @@ def test_merging_chunks_changes_nothing(seed):
     events = random_events(random.Random(seed))
     merged = merge_chunks(events)
     assert (folded(merged), marks(merged)) == (folded(events), marks(events))
-
-
-@pytest.mark.parametrize("seed", range(100))
-def test_the_missing_output_completes_any_earlier_snapshot(seed):
-    chance = random.Random(seed)
-    events = random_events(chance)
-    known, latest = folded(events[: chance.randrange(len(events) + 1)]), folded(events)
-    assert folded(missing_output(known, latest), known).artifacts == latest.artifacts
-    assert missing_output(latest, latest) == []

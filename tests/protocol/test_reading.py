@@ -87,7 +87,8 @@ def test_a_card_keeps_whatever_can_be_read():
             "skills": [{"name": "soup", "tags": "food"}, None],
         }
     )
-    assert (card.url, card.version, card.provider) == ("http://agent.example", "2", None)
+    assert (card.url, card.version) == ("http://agent.example", "2")
+    assert card.provider.organization == "someone"
     assert card.capabilities.streaming is True
     assert [(skill.id, skill.tags) for skill in card.skills] == [("soup", ["food"])]
 

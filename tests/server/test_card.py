@@ -24,8 +24,10 @@ async def test_one_derived_card_serves_both_versions_at_both_paths(serve, http):
         {"url": url + "/a2a", "protocolBinding": binding, "protocolVersion": version}
         for binding, version in (("JSONRPC", "1.0"), ("HTTP+JSON", "1.0"), ("JSONRPC", "0.3"))
     ]
-    [extension] = card["capabilities"].pop("extensions")
-    assert extension["uri"] == "urn:a2a-aio:idempotency-key:1"
+    assert {it["uri"]: it.get("params") for it in card["capabilities"].pop("extensions")} == {
+        "urn:a2a-aio:idempotency-key:1": None,
+        "urn:a2a-aio:server:1": {"heartbeatSeconds": 15},
+    }
     assert card["capabilities"] == {"streaming": True, "pushNotifications": False}
     assert "url" not in await fetch(http, url, headers={"A2A-Version": "1.0"})
 

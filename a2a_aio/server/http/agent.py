@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..._util.arguments import listed, url_path
 from ...engine.context import Handler
 from ...protocol.card import IDEMPOTENCY
+from ...protocol.identity import SERVER_HEADER, OurServer
 from ..card import build_card, extensions_of, with_security
 from ..handler import RequestHandler
 from ..options import Options, seconds_of
@@ -20,7 +21,12 @@ class HttpAgent:
 
     def __init__(self, handler: Handler, options: Options) -> None:
         extensions = extensions_of(options)
-        card, url = build_card(handler, options, extensions), options.get("url")
+        self.heartbeat_interval = seconds_of(
+            "heartbeat_interval", options.get("heartbeat_interval", 15)
+        )
+        server = OurServer(self.heartbeat_interval)
+        self.stream_headers = {SERVER_HEADER: server.header()}
+        card, url = build_card(handler, options, extensions, server), options.get("url")
         self.rpc_path = url_path(options.get("rpc_path", "/a2a")) or "/"
         self.prefix = ""
         self.origins = origins_of(listed(options.get("cors")))
@@ -36,9 +42,6 @@ class HttpAgent:
             self.rpc_path,
             options.get("signing_key"),
             host_passes_keys=any(each.uri == IDEMPOTENCY for each in extensions),
-        )
-        self.heartbeat_interval = seconds_of(
-            "heartbeat_interval", options.get("heartbeat_interval", 15)
         )
         self.heartbeat = Heartbeat()
         self.connections = Connections(self.handler.limits)

@@ -21,7 +21,7 @@ from ...protocol.card import JSONRPC, REST, AgentCard, AgentCardSignature, Agent
 from ...protocol.errors import UsageError
 from ...protocol.wire import V03, V1, VERSION_HEADER, encode, minor_version
 from ..capabilities import CapabilityChecks
-from ..card import without_idempotency
+from ..card import for_hosts_route
 from .headers import requested_version
 
 if TYPE_CHECKING:
@@ -123,12 +123,8 @@ class Cards:
         return self._placed(card, base_url + self._rpc_path, (JSONRPC, REST))
 
     def _at_hosts_route(self, card: AgentCard, url: str | None) -> AgentCard:
-        """Such a route speaks only JSON-RPC, and may never show us an `Idempotency-Key`.
-
-        A client that is promised idempotency repeats a send whose reply was lost. Nothing in the
-        body can stand in for the key, since clients reuse both `messageId` and the request's id.
-        """
-        card = card if self.host_passes_keys else without_idempotency(card)
+        """Such a route speaks only JSON-RPC."""
+        card = for_hosts_route(card, self.host_passes_keys)
         return self._placed(card, url, (JSONRPC,)) if url else card
 
     def _for_request(self, card: AgentCard, request: web.Request | None) -> AgentCard:

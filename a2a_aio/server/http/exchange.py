@@ -174,7 +174,7 @@ def _stream(
     writer = SSEWriter(
         request, reader, exchange.envelope(), agent.heartbeat_interval, handler.limits
     )
-    run = writer.run(request, agent.heartbeat, exchange.error_frame, exchange.memory)
+    run = writer.run(request, agent, exchange.error_frame, exchange.memory)
     return _observed_stream(exchange, run) if handler.observers else run
 
 

@@ -16,7 +16,8 @@ from ...engine.broadcast import Reader, Superseded
 from ...engine.budget import Reservation
 from ...engine.limits import Limits
 from ...protocol.errors import A2AError
-from .heartbeat import Heartbeat, SocketResponse, beat_event
+from .agent import HttpAgent
+from .heartbeat import SocketResponse, beat_event
 
 _NEWLINE = ord("\n")
 
@@ -78,13 +79,13 @@ class SSEWriter(SocketResponse):
     async def run(
         self,
         request: web.Request,
-        heartbeat: Heartbeat,
+        agent: HttpAgent,
         error_frame: Callable[[A2AError], bytes],
         memory: Reservation,
     ) -> EventStream:
         """`memory` is released once the socket has taken the opening events."""
-        reader, response = self._reader, EventStream()
-        heartbeat.add(self)
+        reader, response = self._reader, EventStream(headers=agent.stream_headers)
+        agent.heartbeat.add(self)
         try:
             writer = await response.prepare(request)
             assert writer is not None
@@ -111,7 +112,7 @@ class SSEWriter(SocketResponse):
         except ConnectionError:
             pass
         finally:
-            heartbeat.responses.discard(self)
+            agent.heartbeat.responses.discard(self)
             memory.release()
             reader.close()
         return response

@@ -7,9 +7,10 @@ from email.utils import parsedate_to_datetime
 
 import aiohttp
 
-from .._util.urls import shown
-from ..auth.fetching import NETWORK_ERRORS
-from ..protocol.errors import InvalidAgentResponseError, TransportError
+from ..._util.urls import shown
+from ...auth.fetching import NETWORK_ERRORS
+from ...protocol.errors import InvalidAgentResponseError, TransportError
+from .base import Call
 
 MAX_RESPONSE_BYTES = 256 * 2**20
 
@@ -52,7 +53,9 @@ async def read_some(response: aiohttp.ClientResponse) -> bytes:
         raise cut(response, error) from error
 
 
-async def read_body(response: aiohttp.ClientResponse, limit: int = MAX_RESPONSE_BYTES) -> bytes:
+async def read_body(
+    response: aiohttp.ClientResponse, call: Call | None = None, limit: int = MAX_RESPONSE_BYTES
+) -> bytes:
     """The whole body. The connection is given up however this ends."""
     chunks, size = [], 0
     try:
@@ -63,6 +66,12 @@ async def read_body(response: aiohttp.ClientResponse, limit: int = MAX_RESPONSE_
                 raise InvalidAgentResponseError(
                     f"{describe(response)} with more than the limit of {limit} bytes"
                 )
+            if response.content.at_eof():
+                break
+            if call:
+                call.allow_silence()
+                # Our server keeps a slow answer alive with whitespace.
+                call.has_heard_heartbeat |= chunk.isspace()
     finally:
         response.release()
     return b"".join(chunks)

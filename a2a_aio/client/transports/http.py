@@ -4,27 +4,27 @@ from __future__ import annotations
 
 import socket
 from base64 import b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import aiohttp
 from yarl import URL
 
-from .._util.arguments import bare_token, listed
-from .._util.urls import http_url, origin, shown
-from ..auth import ClientCredentials, TokenValidator
-from ..auth.bearer import bearer_token
-from ..auth.fetching import NETWORK_ERRORS
-from ..protocol.errors import (
+from ..._util.arguments import bare_token, listed
+from ..._util.sessions import LoopSessions
+from ..._util.urls import http_url, origin, shown, url_as_given
+from ...auth import ClientCredentials, TokenValidator
+from ...auth.bearer import bearer_token
+from ...auth.fetching import NETWORK_ERRORS
+from ...protocol.errors import (
     A2AError,
     TransportError,
     UsageError,
 )
-from ..protocol.wire import EXTENSIONS_HEADERS
+from ...protocol.wire import EXTENSIONS_HEADERS
+from .base import Headers
 from .bodies import cause_of, describe
 from .login import Login
-
-Headers = Mapping[str, str]
 
 MAX_REDIRECTS = 5
 CONNECT_SECONDS = 30
@@ -34,7 +34,13 @@ _NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 _CARD_REDIRECTS = (301, 302, 303, 307, 308)
 # The others would turn a POST into a GET, and often lead to a login page.
 _CALL_REDIRECTS = (307, 308)
-_KEEPALIVE_OPTIONS = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
+# macOS calls the first of these by the second name.
+_KEEPALIVE_OPTIONS = {
+    "TCP_KEEPIDLE": 30,
+    "TCP_KEEPALIVE": 30,
+    "TCP_KEEPINTVL": 10,
+    "TCP_KEEPCNT": 3,
+}
 
 
 def unwritable(error: Exception) -> UsageError:
@@ -42,13 +48,20 @@ def unwritable(error: Exception) -> UsageError:
 
 
 def _probing_socket(address: tuple[Any, ...]) -> socket.socket:
-    """With no read timeout, keepalive probes are what tells a dead peer from a slow one."""
+    """Where an agent sends no heartbeats, keepalive probes tell a dead peer from a slow one."""
     sock = socket.socket(*address[:3])
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for name, value in _KEEPALIVE_OPTIONS.items():
         if hasattr(socket, name):
             sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
     return sock
+
+
+def _new_session() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, socket_factory=_probing_socket),
+        cookie_jar=aiohttp.DummyCookieJar(),
+    )
 
 
 def _checked(headers: Headers | None) -> dict[str, str]:
@@ -112,8 +125,8 @@ class Http:
         }
         if given.is_default_port():
             self._trusted.add(("https", given.host, 443))
-        self._session = session
-        self._owns_session = session is None
+        self._given_session = session
+        self._own_sessions = LoopSessions(_new_session)
         # aiohttp adds a session's own headers to every request, and we cannot take them off.
         self._session_is_private = session is not None and bool(session.headers or session.auth)
         self._closed = False
@@ -125,18 +138,7 @@ class Http:
     async def close(self) -> None:
         self._closed = True
         await self.login.close()
-        if self._owns_session and self._session:
-            await self._session.close()
-
-    def _open_session(self) -> aiohttp.ClientSession:
-        if self._closed or (self._session and self._session.closed):
-            raise UsageError("the client is closed")
-        if self._session is None:
-            self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, socket_factory=_probing_socket),
-                cookie_jar=aiohttp.DummyCookieJar(),
-            )
-        return self._session
+        await self._own_sessions.close()
 
     async def request(
         self,
@@ -188,7 +190,9 @@ class Http:
                         "agent's"
                     )
                 sent = dict(protocol)
-            session = self._open_session()
+            if self._closed or (self._given_session and self._given_session.closed):
+                raise UsageError("the client is closed")
+            session = self._given_session or await self._own_sessions.get()
             try:
                 response = await session.request(
                     method,
@@ -223,7 +227,7 @@ def _safe(error: BaseException) -> BaseException | None:
 
 def _redirect_target(response: aiohttp.ClientResponse) -> URL:
     try:
-        target = response.url.join(URL(response.headers["Location"])).with_user(None)
+        target = response.url.join(url_as_given(response.headers["Location"])).with_user(None)
         if target.scheme in ("https", response.url.scheme):
             return target
     except (KeyError, ValueError):

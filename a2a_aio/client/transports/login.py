@@ -8,12 +8,12 @@ from collections.abc import Awaitable, Callable
 import aiohttp
 from yarl import URL
 
-from ..auth import ClientCredentials, TokenError, TokenValidator
-from ..auth.bearer import bearer_token
-from ..auth.credentials import expiry_of
-from ..auth.fetching import lending
-from ..protocol.card import AgentCard
-from ..protocol.errors import UsageError
+from ...auth import ClientCredentials, TokenError, TokenValidator
+from ...auth.bearer import bearer_token
+from ...auth.credentials import expiry_of
+from ...auth.fetching import lending
+from ...protocol.card import AgentCard
+from ...protocol.errors import UsageError
 
 
 class Login:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import msgspec
 from aiohttp import ClientResponse
 
-from ..protocol.errors import (
+from ...protocol.errors import (
     ERRORS_BY_CODE,
     InternalError,
     InvalidAgentResponseError,
@@ -18,10 +17,12 @@ from ..protocol.errors import (
     ProtocolError,
     error_for,
 )
-from ..protocol.model import Event, StreamResponse
-from ..protocol.operations import DELETE_PUSH, EXTENDED_CARD, STREAM, Operation
-from ..protocol.reading import convert, parse
-from ..protocol.tolerance import is_event
+from ...protocol.model import Event, StreamResponse
+from ...protocol.operations import DELETE_PUSH, EXTENDED_CARD, STREAM, Operation
+from ...protocol.reading import convert, parse
+from ...protocol.spelling import respelt
+from ...protocol.tolerance import is_event
+from .base import Call
 from .bodies import describe, read_body, refusal
 
 JSON = "application/json"
@@ -77,6 +78,7 @@ def error_in(reply: Any) -> ProtocolError | None:
 
 
 def enveloped_result(reply: dict[str, Any]) -> Any:
+    reply = respelt(reply)
     if error := error_in(reply):
         raise error
     if "result" not in reply:
@@ -86,7 +88,7 @@ def enveloped_result(reply: dict[str, Any]) -> Any:
 
 def _converted(json: Any, kind: type[Any]) -> Any:
     try:
-        return convert(json, kind)
+        return convert(json, kind, is_answer=True)
     except (InvalidParamsError, RecursionError) as error:
         raise InvalidAgentResponseError(f"the agent's answer cannot be read: {error}") from error
 
@@ -110,9 +112,9 @@ def reply_in(response: ClientResponse, body: bytes) -> dict[str, Any]:
     return reply
 
 
-async def read_result(response: ClientResponse, form: Form, operation: Operation) -> Any:
+async def read_result(response: ClientResponse, form: Form, call: Call) -> Any:
     """Of an operation that does not stream. A card comes as JSON, for its signature's sake."""
-    body = await read_body(response)
+    operation, body = call.operation, await read_body(response, call)
     if operation is DELETE_PUSH:
         # Success comes as no body, {}, a null result or none.
         if (body.strip() or response.status >= 300) and (
@@ -123,8 +125,10 @@ async def read_result(response: ClientResponse, form: Form, operation: Operation
     if operation is EXTENDED_CARD:
         return form.result_in(reply_in(response, body))
     if response.status == 200:
-        with suppress(ValueError, RecursionError):
+        try:
             return form.result_of(form.decoders[operation](body))
+        except (ValueError, RecursionError):
+            pass
     return _converted(form.result_in(reply_in(response, body)), operation.result)
 
 
@@ -140,7 +144,7 @@ def _read_unusual_event(data: bytes) -> Event | None:
     if not data.lstrip().startswith(b"{"):
         return None
     try:
-        reply = parse(data)
+        reply = respelt(parse(data))
     except ParseError as error:
         raise InvalidAgentResponseError(f"a stream's event cannot be read: {error}") from error
     if "jsonrpc" in reply or "result" in reply:
@@ -157,6 +161,6 @@ def _event_in(result: Any) -> Event:
     return event
 
 
-async def read_only_event(response: ClientResponse, form: Form) -> Event:
+async def read_only_event(response: ClientResponse, form: Form, call: Call) -> Event:
     """Of a stream that was answered with plain JSON."""
-    return _event_in(form.result_in(reply_in(response, await read_body(response))))
+    return _event_in(form.result_in(reply_in(response, await read_body(response, call))))

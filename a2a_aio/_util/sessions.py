@@ -1,0 +1,42 @@
+"""aiohttp sessions for an object that is used from several event loops, in turn or at once."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+
+from aiohttp import ClientSession
+
+_Lifetime = AsyncGenerator[ClientSession, None]
+
+
+class LoopSessions:
+    """Owns one session for each event loop that has asked, since a session works only on its own.
+
+    Django's `async_to_sync`, for one, runs each call on a new loop. A loop closes its unfinished
+    async generators before it ends, so each session lives in one, and ends with its loop.
+    """
+
+    def __init__(self, new_session: Callable[[], ClientSession]) -> None:
+        self._new_session = new_session
+        self._open: dict[asyncio.AbstractEventLoop, tuple[ClientSession, _Lifetime]] = {}
+
+    async def get(self) -> ClientSession:
+        loop = asyncio.get_running_loop()
+        if loop not in self._open:
+            for ended in [other for other in list(self._open) if other.is_closed()]:
+                self._open.pop(ended, None)
+            lifetime = _lifetime(self._new_session())
+            self._open[loop] = await anext(lifetime), lifetime
+        return self._open[loop][0]
+
+    async def close(self) -> None:
+        """Closes this loop's session. Each other loop closes its own once it is let go."""
+        mine, self._open = self._open.get(asyncio.get_running_loop()), {}
+        if mine:
+            await mine[1].aclose()
+
+
+async def _lifetime(session: ClientSession) -> _Lifetime:
+    async with session:
+        yield session

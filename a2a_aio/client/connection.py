@@ -1,0 +1,292 @@
+"""Gets one call to the agent: at an endpoint that takes it, and again while that is safe."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Sequence
+from time import monotonic
+from typing import Any
+
+from .._util.clock import Clock
+from .._util.observer import Activity, Observer, inherited_observers, observed
+from .._util.timeouts import PeerTimeout
+from .._util.urls import origin
+from ..protocol.card import JSONRPC, REST, AgentCard
+from ..protocol.errors import (
+    A2AError,
+    InvalidAgentResponseError,
+    InvalidRequestError,
+    MethodNotFoundError,
+    TaskNotCancelableError,
+    TransportError,
+    UsageError,
+    VersionNotSupportedError,
+)
+from ..protocol.jsonrpc import METHODS
+from ..protocol.lifecycle import TaskState
+from ..protocol.operations import (
+    CREATE_PUSH,
+    EXTENDED_CARD,
+    GET,
+    STREAM,
+    ExtendedCardRequest,
+    Operation,
+    SendMessageRequest,
+)
+from ..protocol.reading import convert_card
+from ..protocol.stamps import new_id
+from ..protocol.wire import IDEMPOTENCY_HEADER, V1
+from .endpoints import Pins, endpoints_of
+from .locator import AgentLocator
+from .retries import Patience, Retries
+from .silence import ANSWER_SECONDS, silence_allowed
+from .transports.base import Call, Endpoint, Headers, SilenceError, Transport
+from .transports.http import Http
+from .transports.jsonrpc import JsonRpcTransport
+from .transports.rest import RestTransport
+
+_KEY = IDEMPOTENCY_HEADER.lower()
+# How servers refuse a version that they do not speak. Each means that nothing ran.
+WRONG_VERSION = (MethodNotFoundError, VersionNotSupportedError, InvalidRequestError)
+
+
+def is_gone(error: A2AError) -> bool:
+    """Whether there is no agent at the endpoint, so that nothing ran."""
+    if not isinstance(error, TransportError):
+        return False
+    return error.status in (404, 405, 410) or (error.status is None and error.did_nothing)
+
+
+def new_send(operation: Operation, request: SendMessageRequest, headers: Headers | None) -> Call:
+    return Call(operation, request, headers, {_KEY: new_id()})
+
+
+class AgentConnection:
+    """Owns a client's transports. All that the client asks of its agent goes through here."""
+
+    def __init__(
+        self,
+        http: Http,
+        locator: AgentLocator,
+        retries: Retries,
+        observers: Sequence[Observer],
+        clock: Clock,
+    ) -> None:
+        self.http = http
+        self.locator = locator
+        self.clock = clock
+        self.active_extensions: frozenset[str] = frozenset()
+        self._retries = retries
+        self._observers = observers
+        self._json_rpc = JsonRpcTransport(http)
+        self._transports: dict[str, Transport] = {
+            JSONRPC: self._json_rpc,
+            REST: RestTransport(http),
+        }
+
+    def quick_call(
+        self, operation: Operation, params: Any, headers: Headers | None, has_deadline: bool = False
+    ) -> Call:
+        """One that an agent answers at once. A caller's own `timeout` replaces the default."""
+        seconds = None if has_deadline else self.clock.real(ANSWER_SECONDS)
+        return Call(operation, params, headers, silence_seconds=seconds)
+
+    async def find(self, headers: Headers | None) -> None:
+        made = 0
+        while not self.locator.endpoints:
+            try:
+                await self.locator.find(headers)
+            except TransportError as error:
+                await asyncio.sleep(self._pause_to_retry(error, made))
+                made += 1
+
+    @property
+    def may_stream(self) -> bool:
+        """With no card to say, the only way to know is to try."""
+        found = self.locator.found
+        return found is None or bool(found.card.capabilities.streaming)
+
+    async def send(self, call: Call) -> Any:
+        """Of a call from `new_send`. The agent must have been found.
+
+        A send that may have arrived is repeated only if the agent honours its key. The repeat
+        then rejoins the task, so it is worth waiting for an agent that is away.
+        """
+        locator = self.locator
+        if locator.honours_keys and locator.our_server:
+            call.silence_seconds = silence_allowed(locator.our_server.heartbeat_seconds)
+        made, did_nothing, patience = 0, True, None
+        while True:
+            try:
+                result = await self.call_once(call)
+                break
+            except TransportError as error:
+                if not (error.did_nothing or locator.honours_keys):
+                    raise
+                # The error that the caller gets speaks for every try.
+                did_nothing = error.did_nothing = did_nothing and error.did_nothing
+                is_silent = isinstance(error, SilenceError)
+                if did_nothing or (self._retries.is_users_limit and not is_silent):
+                    pause, made = self._pause_to_retry(error, made), made + 1
+                else:
+                    patience = patience or Patience(self.clock)
+                    pause = await self._pause_to_rejoin(call, error, patience)
+                await asyncio.sleep(pause)
+        if call.active_extensions is not None:
+            self.active_extensions = call.active_extensions
+        if call.operation is STREAM:
+            result.is_repeat = not did_nothing
+        return result
+
+    async def _pause_to_rejoin(
+        self, call: Call, error: TransportError, patience: Patience
+    ) -> float:
+        if isinstance(error, SilenceError) and await self.locator.look_again(call.headers):
+            # The agent lives. A proxy may hold its heartbeats back, and a REST send has none.
+            call.silence_seconds = call.silence_seconds and call.silence_seconds * 2
+            patience.note_answer()
+        if call.has_heard_heartbeat:
+            call.has_heard_heartbeat = False
+            patience.note_answer()
+        if not (self._retries.may_help(error) and patience.outlasts_absence()):
+            raise error
+        return patience.pause(error)
+
+    async def call(self, call: Call) -> Any:
+        """Any operation but a send. The silence that it allows is for all its tries together."""
+        made, did_nothing, allowed = 0, True, call.silence_seconds
+        while True:
+            began = monotonic()
+            try:
+                return await self.call_once(call)
+            except TaskNotCancelableError:
+                # The try whose answer was lost may be what canceled it.
+                get = Call(GET, call.params, call.headers, silence_seconds=allowed)
+                task = await self.call(get) if made else None
+                if task is None or task.state is not TaskState.CANCELED:
+                    raise
+                return task
+            except SilenceError as error:
+                raise SilenceError.after(allowed or 0) from error
+            except TransportError as error:
+                if call.operation is CREATE_PUSH and not (error.did_nothing or call.params.id):
+                    raise
+                did_nothing = error.did_nothing = did_nothing and error.did_nothing
+                pause = self._pause_to_retry(error, made)
+                if call.silence_seconds and error.status is None:
+                    call.silence_seconds -= monotonic() - began + pause
+                    if call.silence_seconds <= 0:
+                        raise
+                else:
+                    call.silence_seconds = allowed
+                await asyncio.sleep(pause)
+            made += 1
+
+    def _pause_to_retry(self, error: TransportError, made: int) -> float:
+        pause = self._retries.pause(error, made)
+        # An address that has never answered is more likely wrong than restarting.
+        if pause is None or not self.http.has_answered:
+            raise error
+        return pause
+
+    def call_once(self, call: Call) -> Awaitable[Any]:
+        if observers := self._observers or inherited_observers.get():
+            return self._call_observed(observers, call)
+        return self._call_within_silence(call)
+
+    async def _call_observed(self, observers: Sequence[Observer], call: Call) -> Any:
+        host = self.http.url.host_port_subcomponent or ""
+        with observed(observers, Activity("call", host, call.operation.name, headers=call.added)):
+            return await self._call_within_silence(call)
+
+    async def _call_within_silence(self, call: Call) -> Any:
+        if not call.silence_seconds:
+            return await self._call_where_it_is(call)
+        try:
+            async with PeerTimeout(call.silence_seconds) as call.timer:
+                return await self._call_where_it_is(call)
+        except TimeoutError as error:
+            raise SilenceError.after(call.silence_seconds) from error
+        finally:
+            call.timer = None
+
+    async def _call_where_it_is(self, call: Call) -> Any:
+        """At the best endpoint or, if that is gone or refuses its version, at another."""
+        locator = self.locator
+        best = (locator.endpoints or await locator.find(call.headers))[0]
+        try:
+            return await self._transports[best.binding].call(best, call)
+        except A2AError as error:
+            if locator.doubt and _is_no_agents_answer(error):
+                raise self._give_up_guess(error) from error
+            if not (is_gone(error) or isinstance(error, WRONG_VERSION)):
+                raise
+            refusal = error
+        return await self._call_elsewhere(call, {best: refusal})
+
+    async def _call_elsewhere(self, call: Call, refusals: dict[Endpoint, A2AError]) -> Any:
+        """At the card's other interfaces, and then at those of the card as it is now."""
+        locator, [first] = self.locator, refusals.values()
+        for is_card_fresh in (False, True):
+            may_have_moved = is_gone(first) or isinstance(first, VersionNotSupportedError)
+            if is_card_fresh and not (may_have_moved and await locator.look_again(call.headers)):
+                break
+            for endpoint in locator.endpoints or await locator.find(call.headers):
+                if _is_ruled_out(endpoint, refusals):
+                    continue
+                try:
+                    result = await self._transports[endpoint.binding].call(endpoint, call)
+                except A2AError as error:
+                    # Credentials may not go to every origin that a card lists.
+                    is_closed_to_us = isinstance(error, UsageError) and not is_card_fresh
+                    if not (is_gone(error) or isinstance(error, WRONG_VERSION) or is_closed_to_us):
+                        raise
+                    refusals[endpoint] = error
+                else:
+                    locator.prefer(endpoint)
+                    return result
+        raise first
+
+    def _give_up_guess(self, error: A2AError) -> A2AError:
+        problem = f"{error}; {self.locator.doubt}"
+        self.locator.forget_guess()
+        if isinstance(error, TransportError):
+            return TransportError(problem, status=error.status)
+        return InvalidAgentResponseError(problem)
+
+    async def extended_card(self, headers: Headers | None, has_deadline: bool) -> AgentCard:
+        call = self.quick_call(EXTENDED_CARD, ExtendedCardRequest(), headers, has_deadline)
+        json = await self.call(call)
+        if not isinstance(json, dict):
+            raise InvalidAgentResponseError("the agent's extended card is not a JSON object")
+        if self.locator.verifier:
+            self.locator.verifier.verify(json)
+        return convert_card(json)
+
+    async def call_raw(self, method: str, params: Any, headers: Headers | None) -> dict[str, Any]:
+        locator = self.locator
+        endpoints = await locator.find(headers)
+        wire = METHODS[method][1] if method in METHODS else endpoints[0].wire
+        if locator.found and endpoints[0].binding != JSONRPC:
+            endpoints = endpoints_of(locator.found, self.http, Pins(wire, JSONRPC))
+        same = (each for each in endpoints if each.wire is wire and each.binding == JSONRPC)
+        endpoint = next(same, Endpoint(endpoints[0].url, wire))
+        if locator.pins.tenant:
+            if wire is not V1 or not isinstance(params, dict):
+                raise UsageError("`tenant` needs a 1.0 method, and its parameters as a dict")
+            params = {"tenant": locator.pins.tenant} | params
+        return await self._json_rpc.call_raw(endpoint, method, params, headers)
+
+
+def _is_ruled_out(endpoint: Endpoint, refusals: dict[Endpoint, A2AError]) -> bool:
+    return endpoint in refusals or any(
+        origin(tried.url) == origin(endpoint.url)
+        for tried, error in refusals.items()
+        if isinstance(error, TransportError) and error.status is None
+    )
+
+
+def _is_no_agents_answer(error: A2AError) -> bool:
+    if isinstance(error, TransportError):
+        return error.status in (401, 403, 404, 405, 410, 501)
+    return isinstance(error, InvalidAgentResponseError)

@@ -1,0 +1,149 @@
+"""Chooses among a card's interfaces (8.3.2): the endpoints to try, best first. No I/O."""
+
+from __future__ import annotations
+
+import msgspec
+from msgspec.structs import replace
+from yarl import URL
+
+from .._util.urls import origin, shown
+from ..protocol.card import JSONRPC, REST, AgentInterface
+from ..protocol.errors import (
+    InvalidAgentResponseError,
+    UnsupportedOperationError,
+    UsageError,
+    VersionNotSupportedError,
+)
+from ..protocol.wire import V03, V1, Wire, minor_version, wire_for
+from .discovery import FoundCard, base_of, reachable, without_send_path
+from .transports.base import Endpoint
+from .transports.http import Http
+
+
+class Pins(msgspec.Struct, frozen=True):
+    """What the user has decided. The card decides the rest."""
+
+    wire: Wire | None = None
+    binding: str | None = None
+    tenant: str | None = None
+
+
+def pins_for(version: str | None, binding: str | None, tenant: str | None) -> Pins:
+    try:
+        wire = wire_for(str(version)) if version else None
+    except VersionNotSupportedError as error:
+        raise UsageError(error.message) from error
+    known = _binding_named(str(binding)) if binding else None
+    if binding and not known:
+        raise UsageError(f"`binding` must be {JSONRPC!r} or {REST!r}, not {binding!r}")
+    if tenant is not None and not (tenant and isinstance(tenant, str)):
+        raise UsageError("`tenant` must be a string that is not empty")
+    if known == REST or tenant:
+        # 0.3 has no place for a tenant, so falling back to it would reach the wrong tasks.
+        if wire is V03:
+            raise UsageError(f"{'`tenant`' if tenant else REST} needs version 1.0, not 0.3")
+        wire = V1
+    return Pins(wire, known, tenant)
+
+
+def _binding_named(name: str) -> str | None:
+    letters = "".join(filter(str.isalpha, name.upper()))
+    if letters.startswith(JSONRPC):
+        return JSONRPC
+    return REST if letters in ("HTTPJSON", "REST") else None
+
+
+def endpoints_at(url: URL, pins: Pins) -> list[Endpoint]:
+    """With no card, 0.3 goes first: some old servers take 1.0's methods and misread its parts."""
+    if pins.binding == REST:
+        url = without_send_path(url)
+    wires = (pins.wire,) if pins.wire else (V03, V1)
+    return [Endpoint(url, wire, pins.tenant, pins.binding or JSONRPC) for wire in wires]
+
+
+def endpoints_of(found: FoundCard, http: Http, pins: Pins) -> list[Endpoint]:
+    if not found.card.supported_interfaces:
+        if found.served_at.path.endswith(".json") and found.served_at == http.url:
+            raise InvalidAgentResponseError(f"the card at {shown(http.url)} names no endpoint")
+        return endpoints_at(http.url, pins)
+    offers = _offers(found, http, pins)
+    if pins.wire:
+        offers = [offer for offer in offers if offer.wire is pins.wire] or offers
+    if pins.tenant:
+        offers = [offer for offer in offers if offer.tenant == pins.tenant] or offers
+    if found.given_as:
+        # The user has named one of them.
+        given = without_send_path(http.url)
+        offers.sort(key=lambda offer: offer.url != given)
+    best = offers[0]
+    if best.binding == JSONRPC and not (found.given_as and best.wire is V1):
+        best = next((each for each in offers if _is_newer_twin(each, best, found)), best)
+    # Another tenant's interface leads to other tasks.
+    ranked = [best, *(each for each in offers if each.tenant in (best.tenant, None))]
+    if pins.wire:
+        ranked = [replace(it, wire=pins.wire, tenant=pins.tenant or it.tenant) for it in ranked]
+    elif best.binding == JSONRPC:
+        # Cards misstate their version.
+        ranked.append(replace(best, wire=V03 if best.wire is V1 else V1))
+    return list(dict.fromkeys(ranked))
+
+
+def _is_newer_twin(offer: Endpoint, first: Endpoint, found: FoundCard) -> bool:
+    """Within JSON-RPC, 1.0 goes before 0.3, unless that would leave the URL that the user gave."""
+    is_same_place = not found.given_as or offer.url == first.url
+    return offer.binding == JSONRPC and offer.wire is V1 and is_same_place
+
+
+def _version(interface: AgentInterface) -> str:
+    return minor_version(interface.protocol_version.lstrip("vV"))
+
+
+def _major(interface: AgentInterface) -> str:
+    return _version(interface).partition(".")[0]
+
+
+def _offers(found: FoundCard, http: Http, pins: Pins) -> list[Endpoint]:
+    """The card's interfaces that we can use, in its order. Later versions than ours go last."""
+    interfaces = found.card.supported_interfaces
+    spoken = []
+    for interface in interfaces:
+        binding = _binding_named(interface.protocol_binding)
+        wire = V03 if _major(interface) in ("0", "") else V1
+        is_allowed = pins.binding in (None, binding)
+        if binding and is_allowed and (binding == JSONRPC or V03 not in (wire, pins.wire)):
+            spoken.append((interface, binding, wire))
+    if not spoken:
+        names = {f"{item.protocol_binding} {item.protocol_version}" for item in interfaces}
+        needed = pins.binding or (JSONRPC if pins.wire is V03 else f"{JSONRPC}, or {REST}")
+        raise UnsupportedOperationError(
+            f"the agent offers only {', '.join(sorted(names))}; this needs "
+            f"{needed.replace(REST, f'{REST} 1.0')}"
+        )
+    offers = []
+    spoken.sort(key=lambda each: each[2] is V1 and _version(each[0]) != V1.version)
+    for interface, binding, wire in spoken:
+        major = _major(interface)
+        if major.isdigit() and major not in ("0", "1") and len(spoken) > 1:
+            continue
+        url = _url_of(interface, found, http)
+        base = without_send_path(url) if binding == REST else url
+        offers.append(Endpoint(base, wire, interface.tenant or None, binding))
+    if not offers:
+        raise VersionNotSupportedError("the agent offers neither A2A 1.0 nor 0.3")
+    return offers
+
+
+def _url_of(interface: AgentInterface, found: FoundCard, http: Http) -> URL:
+    """Where a card names the place that the user gave, the user's spelling and query are kept."""
+    if interface.url == found.given_as:
+        return http.url
+    url, given = reachable(interface.url, found.served_at, http), base_of(http.url)
+    path = without_send_path(url).path
+    if origin(url) != origin(given) or path.rstrip("/") != given.path.rstrip("/"):
+        return url
+    # A server may tell a path from the same with a slash at its end, so there the card is right.
+    slash = "/" if path.endswith("/") else ""
+    kept = given.with_path(given.raw_path.rstrip("/") + slash, encoded=True, keep_query=True)
+    if without_send_path(url) != url:
+        kept = url.with_query(given.query)
+    return kept.extend_query([item for item in url.query.items() if item[0] not in given.query])

@@ -1,0 +1,1 @@
+"""The bindings of A2A, each behind the `Transport` interface. Only these know HTTP."""

@@ -1,0 +1,109 @@
+"""Values as other languages' serializers write them, in the types that the specification gives.
+
+These are for agents' answers and cards only: a server refuses a request of the wrong type. Each
+gives None where the meaning is not plain, and the field is then left out.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from .stamps import format_timestamp
+
+_TRUTHS = {
+    **dict.fromkeys(("true", "t", "yes", "1", "1.0"), True),
+    **dict.fromkeys(("false", "f", "no", "0", "0.0"), False),
+}
+# No time in seconds is this large, and none in a finer unit is smaller.
+_YEAR_5000_IN_SECONDS = 10**11
+
+
+def _unboxed(value: Any) -> Any:
+    """Out of a box such as protobuf's `{"value": 1}` or Go's `{"String": "a", "Valid": true}`."""
+    if type(value) is not dict or value.get("Valid") is False:
+        return value
+    contents = [item for key, item in value.items() if key != "Valid"]
+    return contents[0] if len(contents) == 1 else value
+
+
+def as_text(value: Any) -> str | None:
+    if type(value) is str:
+        return value
+    value = _unboxed(value)
+    if type(value) is list and len(value) == 1:
+        # R and XML converters put each single value in an array.
+        value = value[0]
+    return str(value) if type(value) in (str, int, float) else None
+
+
+def as_id(value: Any) -> str | None:
+    """Protobuf holds every number as a float, so an id of 7 may come as 7.0 too."""
+    return as_text(int(value) if type(value) is float and value.is_integer() else value)
+
+
+def as_truth(value: Any) -> bool | None:
+    return value if type(value) is bool else _TRUTHS.get(str(_unboxed(value)).strip().lower())
+
+
+def as_count(value: Any) -> int | None:
+    with suppress(ValueError, OverflowError):
+        return int(float(as_text(value) or ""))
+    return None
+
+
+def as_list(value: Any) -> list[Any]:
+    """Lua writes no items as `{}`, PHP a sparse list as an object, and others one item bare."""
+    if type(value) is dict:
+        if "$values" in value:
+            return as_list(value["$values"])
+        if all(map(str.isdecimal, value)):
+            value = list(value.values())
+    if type(value) is not list:
+        return [] if value in (None, "") else [value]
+    return [item for item in value if item is not None] if None in value else value
+
+
+def as_object(value: Any) -> dict[str, Any] | None:
+    """Also from JSON in a string, and from a list of pairs. PHP writes an empty one as `[]`."""
+    if type(value) is str:
+        with suppress(ValueError, RecursionError):
+            value = msgspec.json.decode(value)
+    if type(value) is list:
+        pairs = [list(item.values()) if type(item) is dict else item for item in value]
+        if pairs and all(type(it) is list and len(it) == 2 and type(it[0]) is str for it in pairs):
+            return dict(pairs)
+    return value if type(value) is dict else None
+
+
+def as_bytes(value: Any) -> Any:
+    """Base64 text from a data URL, or bytes from the array of numbers that Node or Rust writes."""
+    if type(value) is str:
+        return value.partition(";base64,")[2] if value.startswith("data:") else value
+    numbers: Any = value.get("data") if type(value) is dict else value
+    with suppress(TypeError, ValueError):
+        # Java's bytes are signed.
+        return bytes(number % 256 for number in numbers)
+    return value
+
+
+def as_timestamp(value: Any) -> str | None:
+    """From time since the epoch in any unit, protobuf's object, or Jackson's array of fields."""
+    if type(value) is str:
+        return value
+    with suppress(TypeError, ValueError, OverflowError, OSError):
+        if type(value) is list:
+            year, month, day, hour, minute, second, nanos = [*value, 0, 0][:7]
+            seconds = datetime(year, month, day, hour, minute, second, tzinfo=UTC).timestamp()
+            value = seconds + nanos / 1e9
+        elif type(value) is dict and "seconds" in (fields := {k.lower(): value[k] for k in value}):
+            value = int(fields["seconds"]) + int(fields.get("nanos", 0)) / 1e9
+        value = _unboxed(value)
+        if type(value) in (int, float) and value > 0:
+            while value > _YEAR_5000_IN_SECONDS:
+                value /= 1000
+            return format_timestamp(round(value * 1000))
+    return value if type(value) is str else None
