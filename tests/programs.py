@@ -82,3 +82,12 @@ async def nginx(folder, location, upstreams=""):
     """)
     async with listening(port, program, "-p", folder, "-c", "nginx.conf", "-e", "stderr"):
         yield f"http://127.0.0.1:{port}"
+
+
+async def run_send(url, *options, text="hello"):
+    """The exit status and the output of `a2a-aio send`."""
+    command = (sys.executable, "-m", "a2a_aio", "send", url, text, *options)
+    env, pipe = os.environ | {"PYTHONPATH": str(ROOT)}, subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(*command, env=env, stdout=pipe, stderr=pipe)
+    out, _ = await process.communicate()
+    return process.returncode, out.decode()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Sequence
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
@@ -141,7 +142,7 @@ class AgentConnection:
     async def _pause_to_rejoin(
         self, call: Call, error: TransportError, patience: Patience
     ) -> float:
-        if isinstance(error, SilenceError) and await self.locator.look_again(call.headers):
+        if isinstance(error, SilenceError) and await self._is_alive(call):
             # The agent lives. A proxy may hold its heartbeats back, and a REST send has none.
             call.silence_seconds = call.silence_seconds and call.silence_seconds * 2
             patience.note_answer()
@@ -151,6 +152,12 @@ class AgentConnection:
         if not (self._retries.may_help(error) and patience.outlasts_absence()):
             raise error
         return patience.pause(error)
+
+    async def _is_alive(self, call: Call) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(call.silence_seconds):
+                return await self.locator.look_again(call.headers)
+        return False
 
     async def call(self, call: Call) -> Any:
         """Any operation but a send. The silence that it allows is for all its tries together."""

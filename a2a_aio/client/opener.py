@@ -26,6 +26,7 @@ from ..protocol.operations import (
     SendMessageRequest,
     TaskRequest,
 )
+from ..protocol.wire import V03
 from .boundaries import Turn, TurnBoundaries
 from .connection import AgentConnection, new_send
 from .retries import is_away
@@ -95,6 +96,9 @@ class Opener:
     ) -> EventSource | Task:
         """A stream or, if the agent has none to give, the task."""
         if self._connection.may_stream and self.uses_streams:
+            if self._may_be_sdk_0_3(is_first):
+                with suppress(UnsupportedOperationError, MethodNotFoundError):
+                    return await self.get(task_id, is_first)
             call = Call(SUBSCRIBE, TaskRequest(task_id), self._headers)
             call.silence_seconds = silence_seconds
             try:
@@ -105,6 +109,19 @@ class Opener:
                 if not _may_only_refuse_streams(error):
                     raise
         return await self.get(task_id, is_first)
+
+    def _may_be_sdk_0_3(self, is_first: bool) -> bool:
+        """That server must be polled: while it has a subscriber, it stores each chunk twice.
+
+        It does not name itself, but its card has its fields in alphabetical order. With no card,
+        only a subscription that the user has asked for is risked.
+        """
+        locator = self._connection.locator
+        if locator.our_server or not all(each.wire is V03 for each in locator.endpoints[:1]):
+            return False
+        if locator.found is None:
+            return not is_first
+        return list(locator.found.json) == sorted(locator.found.json)
 
     async def get(self, task_id: str, is_first: bool = False) -> Task:
         call = self._connection.quick_call(GET, TaskRequest(task_id), self._headers)

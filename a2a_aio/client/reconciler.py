@@ -229,12 +229,14 @@ class Reconciler:
         """Takes the stored task, or None if the agent will not give it."""
         closing, fold = self._closing, self.delivered.fold
         assert fold is not None
+        stored = stored and self._marked(stored)
         is_closed = stored is not None and stored.state in CLOSING
         if stored and is_closed and (closing is None or stored.state is closing.status.state):
-            yield from self._heal(self._marked(stored), closing, is_stored=True)
+            yield from self._heal(stored, closing, is_stored=True)
             return
         if closing is None:
             # Servers on a2a-sdk 0.3 end a turn with a message, and leave the task as it was.
+            fold = self._adopt(stored) if stored else fold
             changes = self._healer.changes(fold, stored) if stored else ()
             if any(it.append or not fold.has_artifact(it.artifact.artifact_id) for it in changes):
                 self._move(CUT)

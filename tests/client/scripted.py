@@ -74,8 +74,8 @@ def envelope(result):
 class Scripted:
     """Answers each method with its replies in turn; the last one repeats.
 
-    A dict is a JSON reply, a list a stream (of results, raw bytes, CUT, HALF and HANG), and a
-    function makes its own response.
+    A dict is a JSON reply, a list a stream (of results, raw bytes, seconds to wait, CUT, HALF
+    and HANG), and a function makes its own response.
     """
 
     def __init__(self):
@@ -144,6 +144,8 @@ class Scripted:
                 while request.transport and not request.transport.is_closing():
                     await asyncio.sleep(0.005)
                 self.hung_up.set()
+            elif isinstance(item, float):
+                await asyncio.sleep(item)
             elif item is HALF:
                 await response.write(self.frame(chunk("cd"))[:40])
             else:
