@@ -1,4 +1,4 @@
-"""The time of day and the pace of the server's own waits, which a test can replace."""
+"""The time of day and the pace of the library's own waits, which a test can replace."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Clock:
         self._offset += round(seconds * 1e6)
 
     def real(self, seconds: float) -> float:
-        """How long one of the server's own waits really takes."""
+        """How long one of the library's own waits really takes."""
         return seconds / self.speed
 
     async def sleep(self, seconds: float) -> None:
