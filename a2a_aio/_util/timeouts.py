@@ -46,7 +46,8 @@ class Countdown:
         self._timer = loop.call_later(self._step, self._count, too_late, ring)
 
     def _count(self, too_late: float, ring: Callable[[], None]) -> None:
-        self.steps_left -= asyncio.get_running_loop().time() < too_late
+        if asyncio.get_running_loop().time() < too_late:
+            self.steps_left -= 1
         if self.steps_left:
             self._schedule(ring)
         else:

@@ -126,7 +126,10 @@ class Turn(msgspec.Struct, gc=False):
         return len(before) < len(paused.history) and question is not None and question not in before
 
     def mark(self, task: Task, made: set[str] | None) -> Task:
-        """Files the first snapshot's artifacts. `made` has those of any updates before it."""
+        """The stream's first snapshot, with the artifacts of earlier turns named.
+
+        `made` has the ids of the artifacts that came as updates before it, if any events did.
+        """
         if names_its_turns(task) or task.id != self.task_id:
             return task
         if self.pause:
@@ -142,11 +145,16 @@ class Turn(msgspec.Struct, gc=False):
     def replies_in(self, task: Task) -> list[Message]:
         """The agent's messages with which the history ends, if they are this turn's."""
         history = task.history
-        replies = list(takewhile(lambda each: each.role is Role.AGENT, reversed(history)))[::-1]
+        sent_id = self.sent and self.sent.message_id
+
+        def is_reply(message: Message) -> bool:
+            return message.role is Role.AGENT and message.message_id != sent_id
+
+        replies = list(takewhile(is_reply, reversed(history)))[::-1]
         if self.pause and self.pause.question:
             asked = self.pause.question
             after = takewhile(lambda each: message_fingerprint(each) != asked, reversed(replies))
             return list(after)[::-1]
-        # With no question to go by, an answer to one must be seen to come before them.
+        # If the history lacks the message that began this turn, they may be an earlier turn's.
         is_answer = self.sent and task.id == self.task_id
         return [] if is_answer and len(self._history_before(task)) == len(history) else replies

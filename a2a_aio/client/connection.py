@@ -33,6 +33,7 @@ from ..protocol.operations import (
     ExtendedCardRequest,
     Operation,
     SendMessageRequest,
+    TaskRequest,
 )
 from ..protocol.reading import convert_card
 from ..protocol.stamps import new_id
@@ -49,6 +50,10 @@ from .transports.rest import RestTransport
 _KEY = IDEMPOTENCY_HEADER.lower()
 # How servers refuse a version that they do not speak. Each means that nothing ran.
 WRONG_VERSION = (MethodNotFoundError, VersionNotSupportedError, InvalidRequestError)
+
+
+class _NowhereElse(Exception):
+    pass
 
 
 def is_gone(error: A2AError) -> bool:
@@ -88,7 +93,7 @@ class AgentConnection:
     def quick_call(
         self, operation: Operation, params: Any, headers: Headers | None, has_deadline: bool = False
     ) -> Call:
-        """One that an agent answers at once. A caller's own `timeout` replaces the default."""
+        """A call that an agent answers at once. A caller's own `timeout` replaces the default."""
         seconds = None if has_deadline else self.clock.real(ANSWER_SECONDS)
         return Call(operation, params, headers, silence_seconds=seconds)
 
@@ -108,15 +113,16 @@ class AgentConnection:
         return found is None or bool(found.card.capabilities.streaming)
 
     async def send(self, call: Call) -> Any:
-        """Of a call from `new_send`. The agent must have been found.
+        """Makes a call from `new_send`. The agent must have been found.
 
         A send that may have arrived is repeated only if the agent honours its key. The repeat
-        then rejoins the task, so it is worth waiting for an agent that is away.
+        then rejoins the task, so it is worth waiting for an agent that is away, unless a restart
+        would make that agent forget the key.
         """
         locator = self.locator
         if locator.honours_keys and locator.our_server:
             call.silence_seconds = silence_allowed(locator.our_server.heartbeat_seconds)
-        made, did_nothing, patience = 0, True, None
+        made, patience = 0, None
         while True:
             try:
                 result = await self.call_once(call)
@@ -125,9 +131,11 @@ class AgentConnection:
                 if not (error.did_nothing or locator.honours_keys):
                     raise
                 # The error that the caller gets speaks for every try.
-                did_nothing = error.did_nothing = did_nothing and error.did_nothing
-                is_silent = isinstance(error, SilenceError)
-                if did_nothing or (self._retries.is_users_limit and not is_silent):
+                call.may_have_run = call.may_have_run or not error.did_nothing
+                error.did_nothing = not call.may_have_run
+                may_forget = locator.our_server is not None and locator.our_server.is_in_memory
+                is_limited = self._retries.is_users_limit or may_forget
+                if error.did_nothing or (is_limited and not isinstance(error, SilenceError)):
                     pause, made = self._pause_to_retry(error, made), made + 1
                 else:
                     patience = patience or Patience(self.clock)
@@ -136,7 +144,7 @@ class AgentConnection:
         if call.active_extensions is not None:
             self.active_extensions = call.active_extensions
         if call.operation is STREAM:
-            result.is_repeat = not did_nothing
+            result.is_repeat = call.may_have_run
         return result
 
     async def _pause_to_rejoin(
@@ -154,10 +162,13 @@ class AgentConnection:
         return patience.pause(error)
 
     async def _is_alive(self, call: Call) -> bool:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(call.silence_seconds):
-                return await self.locator.look_again(call.headers)
-        return False
+        """Asks for a task that does not exist. A card might come from a cache."""
+        probe = Call(GET, TaskRequest(new_id()), call.headers, silence_seconds=call.silence_seconds)
+        try:
+            await self._call_within_silence(probe)
+        except A2AError as error:
+            return not isinstance(error, TransportError)
+        return True
 
     async def call(self, call: Call) -> Any:
         """Any operation but a send. The silence that it allows is for all its tries together."""
@@ -224,38 +235,44 @@ class AgentConnection:
         try:
             return await self._transports[best.binding].call(best, call)
         except A2AError as error:
-            if locator.doubt and _is_no_agents_answer(error):
+            if locator.why_guessed and _is_no_agents_answer(error):
                 raise self._give_up_guess(error) from error
             if not (is_gone(error) or isinstance(error, WRONG_VERSION)):
                 raise
             refusal = error
-        return await self._call_elsewhere(call, {best: refusal})
+        refusals = {best: refusal}
+        with suppress(_NowhereElse):
+            return await self._call_elsewhere(call, refusals, skips_untrusted=True)
+        may_have_moved = is_gone(refusal) or isinstance(refusal, VersionNotSupportedError)
+        if may_have_moved and await locator.look_again(call.headers):
+            with suppress(_NowhereElse):
+                return await self._call_elsewhere(call, refusals, skips_untrusted=False)
+        raise refusal
 
-    async def _call_elsewhere(self, call: Call, refusals: dict[Endpoint, A2AError]) -> Any:
-        """At the card's other interfaces, and then at those of the card as it is now."""
-        locator, [first] = self.locator, refusals.values()
-        for is_card_fresh in (False, True):
-            may_have_moved = is_gone(first) or isinstance(first, VersionNotSupportedError)
-            if is_card_fresh and not (may_have_moved and await locator.look_again(call.headers)):
-                break
-            for endpoint in locator.endpoints or await locator.find(call.headers):
-                if _is_ruled_out(endpoint, refusals):
-                    continue
-                try:
-                    result = await self._transports[endpoint.binding].call(endpoint, call)
-                except A2AError as error:
-                    # Credentials may not go to every origin that a card lists.
-                    is_closed_to_us = isinstance(error, UsageError) and not is_card_fresh
-                    if not (is_gone(error) or isinstance(error, WRONG_VERSION) or is_closed_to_us):
-                        raise
-                    refusals[endpoint] = error
-                else:
-                    locator.prefer(endpoint)
-                    return result
-        raise first
+    async def _call_elsewhere(
+        self, call: Call, refusals: dict[Endpoint, A2AError], skips_untrusted: bool
+    ) -> Any:
+        """At the card's other interfaces. Credentials may not go to every origin that it lists."""
+        locator = self.locator
+        for endpoint in locator.endpoints or await locator.find(call.headers):
+            if _is_ruled_out(endpoint, refusals) or (
+                call.may_have_run and not locator.honours_keys
+            ):
+                continue
+            try:
+                result = await self._transports[endpoint.binding].call(endpoint, call)
+            except A2AError as error:
+                is_skipped = skips_untrusted and isinstance(error, UsageError)
+                if not (is_gone(error) or isinstance(error, WRONG_VERSION) or is_skipped):
+                    raise
+                refusals[endpoint] = error
+            else:
+                locator.prefer(endpoint)
+                return result
+        raise _NowhereElse
 
     def _give_up_guess(self, error: A2AError) -> A2AError:
-        problem = f"{error}; {self.locator.doubt}"
+        problem = f"{error}; {self.locator.why_guessed}"
         self.locator.forget_guess()
         if isinstance(error, TransportError):
             return TransportError(problem, status=error.status)
@@ -286,11 +303,14 @@ class AgentConnection:
 
 
 def _is_ruled_out(endpoint: Endpoint, refusals: dict[Endpoint, A2AError]) -> bool:
-    return endpoint in refusals or any(
-        origin(tried.url) == origin(endpoint.url)
-        for tried, error in refusals.items()
-        if isinstance(error, TransportError) and error.status is None
-    )
+    """A host that takes no connection, or a URL that is not there, is so in any version."""
+    for tried, error in refusals.items():
+        if isinstance(error, TransportError):
+            if error.status is None and origin(tried.url) == origin(endpoint.url):
+                return True
+            if (tried.url, tried.binding) == (endpoint.url, endpoint.binding):
+                return True
+    return endpoint in refusals
 
 
 def _is_no_agents_answer(error: A2AError) -> bool:

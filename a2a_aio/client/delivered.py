@@ -32,7 +32,7 @@ def _thoughts(parts: list[Part]) -> str:
 
 
 def progress_in(message: Message | None) -> str:
-    """All of its text, thoughts too."""
+    """Unlike `Message.text`, this includes the agent's thoughts."""
     return "\n".join([it.text for it in message.parts if it.text is not None]) if message else ""
 
 
@@ -105,7 +105,7 @@ class Delivered:
         text = update.artifact.text if self.shows_previews else ""
         if text:
             fold.apply(replace(update, append=True))
-        elif not self.transcript.preview:
+        elif not update.artifact.text:
             fold.apply(update)
         return self.transcript.add_preview(text)
 

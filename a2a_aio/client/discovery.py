@@ -79,10 +79,13 @@ async def find_card(http: Http, headers: Headers | None) -> FoundCard:
         except NoCardError as error:
             reasons.append(error)
             continue
-        if is_this_agents and not found.card.supported_interfaces:
+        if not is_this_agents:
+            if claimed := _claimed(found, http):
+                return claimed
+        elif found.card.supported_interfaces:
+            return found
+        else:
             without_endpoint = without_endpoint or found
-        elif claimed := found if is_this_agents else _claimed(found, http):
-            return claimed
     if without_endpoint:
         return without_endpoint
     # A refusal, or a document of another kind, says more than a path with nothing at it.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from urllib.parse import unquote, unquote_plus
+
 import msgspec
 from msgspec.structs import replace
 from yarl import URL
@@ -72,14 +74,12 @@ def endpoints_of(found: FoundCard, http: Http, pins: Pins) -> list[Endpoint]:
     if pins.tenant:
         offers = [offer for offer in offers if offer.tenant == pins.tenant] or offers
     if found.given_as:
-        # The user has named one of them.
-        given = without_send_path(http.url)
-        offers.sort(key=lambda offer: offer.url != given)
+        # The user has named one of them, and the others may be other deployments.
+        offers = [offer for offer in offers if offer.url == without_send_path(http.url)] or offers
     best = offers[0]
-    if best.binding == JSONRPC and not (found.given_as and best.wire is V1):
-        best = next((each for each in offers if _is_newer_twin(each, best, found)), best)
-    # Another tenant's interface leads to other tasks.
-    ranked = [best, *(each for each in offers if each.tenant in (best.tenant, None))]
+    if best.binding == JSONRPC:
+        best = next((it for it in offers if it.binding == JSONRPC and it.wire is V1), best)
+    ranked = [best, *(each for each in offers if _leads_to_same_tasks(each, best, http.url))]
     if pins.wire:
         ranked = [replace(it, wire=pins.wire, tenant=pins.tenant or it.tenant) for it in ranked]
     elif best.binding == JSONRPC:
@@ -88,10 +88,11 @@ def endpoints_of(found: FoundCard, http: Http, pins: Pins) -> list[Endpoint]:
     return list(dict.fromkeys(ranked))
 
 
-def _is_newer_twin(offer: Endpoint, first: Endpoint, found: FoundCard) -> bool:
-    """Within JSON-RPC, 1.0 goes before 0.3, unless that would leave the URL that the user gave."""
-    is_same_place = not found.given_as or offer.url == first.url
-    return offer.binding == JSONRPC and offer.wire is V1 and is_same_place
+def _leads_to_same_tasks(offer: Endpoint, best: Endpoint, given: URL) -> bool:
+    """Not if it lacks the best endpoint's tenant, or the query that the user gave for it."""
+    query = given.raw_query_string
+    loses_query = query in best.url.raw_query_string and query not in offer.url.raw_query_string
+    return offer.tenant == best.tenant and not loses_query
 
 
 def _version(interface: AgentInterface) -> str:
@@ -100,6 +101,10 @@ def _version(interface: AgentInterface) -> str:
 
 def _major(interface: AgentInterface) -> str:
     return _version(interface).partition(".")[0]
+
+
+def _is_later_than_ours(interface: AgentInterface) -> bool:
+    return _major(interface) not in ("0", "") and _version(interface) != V1.version
 
 
 def _offers(found: FoundCard, http: Http, pins: Pins) -> list[Endpoint]:
@@ -120,30 +125,37 @@ def _offers(found: FoundCard, http: Http, pins: Pins) -> list[Endpoint]:
             f"{needed.replace(REST, f'{REST} 1.0')}"
         )
     offers = []
-    spoken.sort(key=lambda each: each[2] is V1 and _version(each[0]) != V1.version)
+    spoken.sort(key=lambda each: _is_later_than_ours(each[0]))
     for interface, binding, wire in spoken:
         major = _major(interface)
         if major.isdigit() and major not in ("0", "1") and len(spoken) > 1:
             continue
-        url = _url_of(interface, found, http)
-        base = without_send_path(url) if binding == REST else url
-        offers.append(Endpoint(base, wire, interface.tenant or None, binding))
+        url = _url_of(interface, binding, found, http)
+        offers.append(Endpoint(url, wire, interface.tenant or None, binding))
     if not offers:
         raise VersionNotSupportedError("the agent offers neither A2A 1.0 nor 0.3")
     return offers
 
 
-def _url_of(interface: AgentInterface, found: FoundCard, http: Http) -> URL:
+def _url_of(interface: AgentInterface, binding: str, found: FoundCard, http: Http) -> URL:
     """Where a card names the place that the user gave, the user's spelling and query are kept."""
-    if interface.url == found.given_as:
-        return http.url
-    url, given = reachable(interface.url, found.served_at, http), base_of(http.url)
-    path = without_send_path(url).path
-    if origin(url) != origin(given) or path.rstrip("/") != given.path.rstrip("/"):
+    is_given = interface.url == found.given_as
+    url = http.url if is_given else reachable(interface.url, found.served_at, http)
+    url, given = without_send_path(url) if binding == REST else url, base_of(http.url)
+    if is_given or origin(url) != origin(given) or _segments(url) != _segments(given):
         return url
     # A server may tell a path from the same with a slash at its end, so there the card is right.
-    slash = "/" if path.endswith("/") else ""
-    kept = given.with_path(given.raw_path.rstrip("/") + slash, encoded=True, keep_query=True)
-    if without_send_path(url) != url:
-        kept = url.with_query(given.query)
-    return kept.extend_query([item for item in url.query.items() if item[0] not in given.query])
+    path = given.raw_path.rstrip("/") + ("/" if url.raw_path.endswith("/") else "")
+    cards_own = [
+        pair
+        for pair in url.raw_query_string.split("&")
+        if unquote_plus(pair.partition("=")[0]) not in given.query
+    ]
+    query = "&".join(filter(None, [given.raw_query_string, *cards_own]))
+    return URL.build(
+        scheme=url.scheme, authority=url.raw_authority, path=path, query_string=query, encoded=True
+    )
+
+
+def _segments(url: URL) -> list[str]:
+    return [unquote(segment) for segment in url.raw_path.rstrip("/").split("/")]

@@ -16,7 +16,7 @@ from ..protocol.model import (
     earlier_artifacts,
     is_partial,
 )
-from .answers import SUCCESSFUL
+from .answers import ANSWERED
 from .boundaries import names_its_turns
 from .growth import growth, may_repeat_end, part_by_part
 
@@ -67,8 +67,8 @@ class Healer:
     def lose_place(self) -> None:
         self._has_lost_place = True
 
-    def place(self, fold: TaskFold, update: Update, is_exact: bool) -> Sequence[Update]:
-        """What of a live update is new. An exact server never repeats a snapshot's chunks."""
+    def place(self, fold: TaskFold, update: Update, is_our_server: bool) -> Sequence[Update]:
+        """What of a live update is new. Our server never repeats a snapshot's chunks."""
         name, self.wants_newer_snapshot = update.artifact.artifact_id, False
         if self._has_lost_place:
             return ()
@@ -77,10 +77,12 @@ class Healer:
             assert known is not None
             if not update.append:
                 return self._place_whole(known, update)
-            may_repeat = not is_exact and may_repeat_end(known, update.artifact, _OVERLAP_CHUNKS)
+            may_repeat = not is_our_server and may_repeat_end(
+                known, update.artifact, _OVERLAP_CHUNKS
+            )
             if name in self._behind or may_repeat:
                 self._doubts += 1
-                self.wants_newer_snapshot = is_exact or self._doubts <= _MAX_DOUBTS
+                self.wants_newer_snapshot = is_our_server or self._doubts <= _MAX_DOUBTS
                 self._has_lost_place = True
                 return ()
             self._just_healed.discard(name)
@@ -93,7 +95,11 @@ class Healer:
         return (update,)
 
     def _place_whole(self, known: Artifact, update: Update) -> Sequence[Update]:
-        """It may be the very update that opened the artifact, or several joined, sent again."""
+        """For an update that sets an artifact which the caller has. It may replace nothing.
+
+        After a snapshot that was behind, the update that opened the artifact comes again, perhaps
+        joined with those that followed it.
+        """
         name, more = known.artifact_id, growth(known, update.artifact)
         if more is None:
             self._replaced.add(name)
@@ -115,10 +121,10 @@ class Healer:
         for artifact in latest.artifacts:
             name = artifact.artifact_id
             known = fold.artifact(name)
-            if is_partial(artifact) and (known or latest.state not in CLOSING):
+            if is_partial(artifact):
                 continue
             more = growth(known, artifact) if known else None
-            # The same output as in an earlier turn is still news, if the server says that it is.
+            # A turn may write an artifact just as an earlier turn did. Our server then says so.
             is_claimed = names_its_turns(latest) and name not in earlier
             if more == [] and not (is_claimed and fold.is_from_earlier_turn(name)):
                 continue
@@ -130,33 +136,34 @@ class Healer:
                     append=bool(more),
                 )
             )
-        # Of a turn that is over, a preview is of use only in place of the real text.
-        shown = {artifact.artifact_id for artifact in latest.output} | earlier
-        return [it for it in updates if not is_partial(it.artifact) or _name(it) in shown]
+        return updates
 
-    def catch_up(self, fold: TaskFold, latest: Task, is_exact: bool) -> Iterator[Update]:
+    def catch_up(self, fold: TaskFold, latest: Task, is_our_server: bool) -> Iterator[Update]:
         """The updates that were missed in a cut, one part to each."""
         stored = {artifact.artifact_id: artifact for artifact in latest.artifacts}
         changes = self.changes(fold, latest)
-        behind = self._behind_in(latest, fold, changes, is_exact)
+        behind = self._behind_in(latest, fold, changes, is_our_server)
         for update in changes:
             if _name(update) not in behind:
                 is_added = update.append or not fold.has_artifact(_name(update))
                 yield from part_by_part(update) if is_added else [update]
+        # Only now is the caller in step. If it left before this, the next snapshot starts afresh.
         self._behind, self._has_lost_place = behind, False
-        self._just_healed = set() if is_exact else {it for it in stored if fold.has_artifact(it)}
+        self._just_healed = (
+            set() if is_our_server else {it for it in stored if fold.has_artifact(it)}
+        )
         for name, artifact in stored.items():
             if name not in behind and fold.has_artifact(name) and not is_partial(artifact):
                 # It may have been given a name or metadata meanwhile.
                 fold.put(artifact)
 
     def _behind_in(
-        self, latest: Task, fold: TaskFold, changes: list[Update], is_exact: bool
+        self, latest: Task, fold: TaskFold, changes: list[Update], is_our_server: bool
     ) -> set[str]:
         """The artifacts of which the caller keeps what it has. Raises at a contradiction."""
         output = (it.artifact_id for it in fold.snapshot().output if not is_partial(it))
         behind = set(output).difference(artifact.artifact_id for artifact in latest.artifacts)
-        if latest.state in SUCCESSFUL and not behind.isdisjoint(self._streamed):
+        if latest.state in ANSWERED and not behind.isdisjoint(self._streamed):
             raise _contradiction(latest)
         for update in changes:
             known = fold.artifact(name := _name(update))
@@ -166,7 +173,7 @@ class Healer:
             # A crash may lose the last chunks, and then the failure is what the caller must hear.
             if latest.state in UNSUCCESSFUL or (is_less and latest.state not in CLOSING):
                 behind.add(name)
-            elif not is_exact and name in self._appended and name not in self._replaced:
+            elif not is_our_server and name in self._appended and name not in self._replaced:
                 # More likely than a replacement is a server that stores other than it streams.
                 raise _contradiction(latest)
         return behind

@@ -33,7 +33,7 @@ class AgentLocator:
         self.endpoints = endpoints_at(under(http.url, rpc_path), pins) if rpc_path else []
         self.found: FoundCard | None = None
         # Why the endpoints are only a guess, if they are.
-        self.doubt: str | None = None
+        self.why_guessed: str | None = None
         self.honours_keys = False
         self.our_server: OurServer | None = None
         self._http = http
@@ -70,12 +70,23 @@ class AgentLocator:
             except NoCardError as error:
                 if self.verifier:
                     raise
-                self.doubt, self.endpoints = str(error), endpoints_at(self._http.url, self.pins)
+                self.why_guessed, self.endpoints = (
+                    str(error),
+                    endpoints_at(self._http.url, self.pins),
+                )
                 return self.endpoints
             assert self.found is not None
-            self.endpoints, self.doubt = endpoints_of(self.found, self._http, self.pins), None
+            try:
+                self.endpoints = endpoints_of(self.found, self._http, self.pins)
+            except A2AError:
+                # The next card may offer something that this client speaks.
+                self.found = None
+                raise
+            self.why_guessed = None
             if not self.found.card.supported_interfaces:
-                self.doubt = f"the document at {shown(self.found.served_at)} names no endpoint"
+                self.why_guessed = (
+                    f"the document at {shown(self.found.served_at)} names no endpoint"
+                )
             return self.endpoints
 
     async def look_again(self, headers: Headers | None) -> bool:
@@ -93,12 +104,18 @@ class AgentLocator:
                 self._searches += 1
             return self._was_found_again
 
+    def note_server(self, server: OurServer) -> None:
+        """Takes what a stream's header says, which is newer than the card and says less."""
+        known = self.our_server or server
+        if known is server or known.heartbeat_seconds != server.heartbeat_seconds:
+            self.our_server = OurServer(server.heartbeat_seconds, known.is_in_memory)
+
     def forget_guess(self) -> None:
         """The card may be there next time."""
         self.endpoints, self.found = [], None
 
     def prefer(self, endpoint: Endpoint) -> None:
-        self.endpoints = sorted(self.endpoints, key=endpoint.__ne__)
+        self.endpoints = [endpoint, *(each for each in self.endpoints if each != endpoint)]
 
     def _search_lock(self) -> asyncio.Lock:
         loop, held = asyncio.get_running_loop(), self._lock

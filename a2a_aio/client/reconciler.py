@@ -27,15 +27,16 @@ from ..protocol.model import (
     TaskStatus,
     TaskStatusUpdateEvent,
     earlier_artifacts,
+    is_partial,
 )
 from ..protocol.sizes import message_bytes
 from ..protocol.wire import encode
 from .answers import (
-    SUCCESSFUL,
+    ANSWERED,
     MessagePieces,
+    Remarks,
     is_heartbeat,
     lacks_answer,
-    last_word,
     with_answer,
 )
 from .boundaries import Pause, Turn, message_fingerprint, with_earlier
@@ -48,8 +49,9 @@ Events = Iterator[StreamEvent]
 _WORKING = TaskStatus(TaskState.WORKING)
 # Another node may send again this much of the latest progress.
 _REMEMBERED_PROGRESS = 1024
-# Some servers tell of a task's end before they store it.
-_MAX_EARLY_READS = 3
+# How often the stored task is read while it still runs, though its stream has ended the turn.
+# The waits between reads grow, so these are about 2 s and 10 s.
+_FEW_READS, _MANY_READS = 5, 9
 
 
 class State(Enum):
@@ -62,7 +64,8 @@ class State(Enum):
     OVER = "the caller has had all of the turn"
 
 
-OPENING, REPLYING, LIVE, CUT, RESUMING, CONFIRMING, OVER = State
+OPENING, REPLYING, LIVE = State.OPENING, State.REPLYING, State.LIVE
+CUT, RESUMING, CONFIRMING, OVER = State.CUT, State.RESUMING, State.CONFIRMING, State.OVER
 
 _MOVES = {
     OPENING: {REPLYING, LIVE, CUT, OVER},
@@ -92,20 +95,21 @@ class Reconciler:
         "_ends_with_message",
         "_has_snapshot",
         "_healer",
+        "_is_replaying",
         "_last_pause",
         "_messages",
         "_on_pause",
         "_progress",
+        "_remarks",
         "_run",
-        "_said",
         "_turn",
         "_was_cut",
         "delivered",
         "is_listening",
         "is_our_server",
-        "news",
         "state",
         "task_id",
+        "updates_delivered",
     )
 
     def __init__(self, turn: Turn, is_our_server: bool, on_pause: Callable[[Task], object]) -> None:
@@ -113,23 +117,25 @@ class Reconciler:
         self.is_our_server = is_our_server
         self.task_id = turn.task_id
         self.delivered = Delivered()
-        # Goes up whenever a connection brings output that is new.
-        self.news = 0
+        # Shows whether a connection has brought anything. It skips chunks that take the short cut.
+        self.updates_delivered = 0
         self._turn = turn
         self._on_pause = on_pause
         self._healer = Healer()
         self._was_cut = self._has_snapshot = False
-        # The model of the chunks that need no more thought than adding their text.
+        # Chunks with this model take a short cut: only their text is added.
         self._run: TaskArtifactUpdateEvent | None = None
         # A pause that the stream opened with. It is the last turn's, unless nothing follows it.
         self._last_pause: Pause | None = None
         # The status that waits for the stored task. None if the stream ended with a message.
         self._closing: TaskStatusUpdateEvent | None = None
         self._early_reads = 0
-        # The agent's own messages, and those of its working updates: either may be its answer.
+        # The messages that came before any task, and all that may be a task's answer.
         self._messages = MessagePieces()
-        self._said: list[Message] = []
+        self._remarks = Remarks()
         self._ends_with_message = False
+        # Whether a new connection may bring one of the latest messages again, and their prints.
+        self._is_replaying = False
         self._progress: deque[int] = deque(maxlen=_REMEMBERED_PROGRESS)
 
     def _move(self, state: State) -> None:
@@ -184,7 +190,8 @@ class Reconciler:
     def resume(self) -> None:
         """A new connection has opened."""
         if self.state is CUT:
-            self._was_cut, self.delivered.shows_previews = True, False
+            self._was_cut = self._is_replaying = True
+            self.delivered.shows_previews = False
             self._move(RESUMING)
 
     def cut(self) -> None:
@@ -227,28 +234,38 @@ class Reconciler:
 
     def confirm(self, stored: Task | None) -> Events:
         """Takes the stored task, or None if the agent will not give it."""
-        closing, fold = self._closing, self.delivered.fold
-        assert fold is not None
-        stored = stored and self._marked(stored)
-        is_closed = stored is not None and stored.state in CLOSING
-        if stored and is_closed and (closing is None or stored.state is closing.status.state):
-            yield from self._heal(stored, closing, is_stored=True)
-            return
-        if closing is None:
-            # Servers on a2a-sdk 0.3 end a turn with a message, and leave the task as it was.
-            fold = self._adopt(stored) if stored else fold
-            changes = self._healer.changes(fold, stored) if stored else ()
-            if any(it.append or not fold.has_artifact(it.artifact.artifact_id) for it in changes):
-                self._move(CUT)
+        closing, is_needed = self._closing, self.needs_stored_task
+        if stored:
+            self._check_id(stored)
+            stored = self._marked(stored)
+            agrees = closing is not None and stored.state is closing.status.state
+            if agrees or (is_needed and stored.state in CLOSING):
+                yield from self._heal(stored, closing if agrees else None, is_stored=True)
                 return
-            done = TaskStatus(TaskState.COMPLETED, self._messages.joined())
-            closing = replace(status_update(fold.snapshot()), status=done)
+        if closing is None:
+            yield from self._confirm_last_message(stored)
         elif self._healer.has_gaps:
-            raise UnsettledError(f"task {fold.id} is not stored as its stream ended")
-        elif stored and self.needs_stored_task and self._early_reads < _MAX_EARLY_READS:
-            self._early_reads += 1
+            raise UnsettledError(f"task {self.task_id} is not stored as its stream ended")
+        elif not (stored and is_needed and self._may_read_again(_MANY_READS)):
+            yield self._finish(closing, self._closed_by(closing))
+
+    def _confirm_last_message(self, stored: Task | None) -> Events:
+        """Servers on a2a-sdk 0.3 end a turn with a message, and leave the task as it was."""
+        fold = self._adopt(stored) if stored else self.delivered.fold
+        assert fold is not None
+        changes = self._healer.changes(fold, stored) if stored else ()
+        if any(it.append or not fold.has_artifact(it.artifact.artifact_id) for it in changes):
+            self._move(CUT)
             return
-        yield self._finish(closing, self._closed_by(closing))
+        task = fold.snapshot()
+        if not (stored and self._may_read_again(_MANY_READS if task.output else _FEW_READS)):
+            done = TaskStatus(TaskState.COMPLETED, self._remarks.answer(()))
+            closing = replace(status_update(task), status=done)
+            yield self._finish(closing, self._closed_by(closing))
+
+    def _may_read_again(self, most: int) -> bool:
+        self._early_reads += 1
+        return self._early_reads < most
 
     def _begin(self, task_id: str, context_id: str | None) -> TaskFold:
         """The task, now that something of this turn has come."""
@@ -280,7 +297,7 @@ class Reconciler:
         if healer.wants_newer_snapshot:
             self._move(CUT)
         for each in placed:
-            self.news += 1
+            self.updates_delivered += 1
             event = self.delivered.add_update(each)
             if model and each is update and self.delivered.begin_run(update):
                 self._run = model
@@ -289,15 +306,19 @@ class Reconciler:
     def _take_message(self, message: Message, is_last: bool = False) -> Events:
         if message.role is Role.USER:
             return
-        self.delivered.count(message_bytes(message))
         if self._last_pause:
             self._last_pause = self.delivered.fold = None
-        fold, text = self.delivered.fold, self._messages.add(message)
+        if (fold := self.delivered.fold) is not None:
+            self._go_live_without_snapshot()
+        if self._has_shown(message):
+            return
+        self._note_shown(message)
+        self.delivered.count(message_bytes(message))
+        self._remarks.add(message, is_own_event=True)
         if fold is None:
             self._move(OVER if is_last or self.is_our_server else REPLYING)
-            yield self.delivered.add_reply(message, text)
+            yield self.delivered.add_reply(message, self._messages.add(message))
             return
-        self._go_live_without_snapshot()
         fold.apply(message)
         self._ends_with_message = not self.is_our_server
         yield StreamEvent(message, fold.status.state, progress=progress_in(message))
@@ -311,34 +332,41 @@ class Reconciler:
             self.delivered.count(len(encode(update.metadata)))
         if update.status.state in CLOSING:
             yield from self._close(update, self._closed_by(update), is_stored=False)
-        elif not self._has_shown(update.status):
+        elif not self._has_shown(update.status.message):
             fold.apply(update)
             yield self._announce(update)
 
-    def _has_shown(self, status: TaskStatus) -> bool:
-        if not (self._was_cut and status.message):
-            return False
-        return message_fingerprint(status.message) in self._progress
+    def _has_shown(self, message: Message | None) -> bool:
+        """A node that is behind begins with progress that the caller has had."""
+        return bool(
+            self._is_replaying and message and message_fingerprint(message) in self._progress
+        )
+
+    def _note_shown(self, message: Message) -> None:
+        # Other servers may give each piece of a text the same id, so a later one may look the same.
+        self._is_replaying &= self.is_our_server
+        self._progress.append(message_fingerprint(message))
 
     def _announce(self, event: Task | TaskStatusUpdateEvent) -> StreamEvent:
         message = None if is_heartbeat(event) else event.status.message
-        if message and self.is_our_server:
-            self._progress.append(message_fingerprint(message))
-        elif message and event.status.state is TaskState.WORKING and self._may_need(message):
+        if message:
+            self._note_shown(message)
+        if message and event.status.state is TaskState.WORKING and self._may_need(message):
             self.delivered.count(message_bytes(message))
-            self._said.append(message)
+            self._remarks.add(message, is_own_event=False)
         return StreamEvent(event, event.status.state, progress=progress_in(message))
 
     def _may_need(self, message: Message) -> bool:
         """Whether a working update's message may turn out to be the answer."""
         pause, has_text = self._turn.pause, self.delivered.transcript.current is not None
         is_old_question = pause and pause.question == message_fingerprint(message)
-        return message.role is Role.AGENT and not (has_text or is_old_question)
+        is_agents = message.role is Role.AGENT and not is_old_question
+        return is_agents and not (has_text or self.is_our_server)
 
     def _take_snapshot(self, task: Task, is_stored: bool, is_outcome: bool = False) -> Events:
+        """`is_stored` says that it is a get's answer, so another get would add nothing."""
         fold = self.delivered.fold
-        if fold and self.task_id and task.id != self.task_id:
-            raise InvalidAgentResponseError(f"task {task.id} came in the stream of {self.task_id}")
+        self._check_id(task)
         self._move(LIVE)
         if task.state in PAUSED and not is_outcome and self._is_last_pause(task):
             if fold is None:
@@ -359,6 +387,10 @@ class Reconciler:
             yield StreamEvent(opening, opening.state)
         yield from self._heal(marked, None, is_stored)
 
+    def _check_id(self, task: Task) -> None:
+        if self.delivered.fold and self.task_id and task.id != self.task_id:
+            raise InvalidAgentResponseError(f"task {task.id} came in the stream of {self.task_id}")
+
     def _is_last_pause(self, task: Task) -> bool:
         if self._last_pause:
             return not self._last_pause.is_over(task.status)
@@ -378,7 +410,10 @@ class Reconciler:
         fold = self._begin(task.id, task.context_id)
         earlier = {name for name in earlier_artifacts(task.metadata) if not fold.has_artifact(name)}
         for artifact in task.artifacts:
-            if artifact.artifact_id in earlier:
+            # A preview that was cut is never taken for the whole of it.
+            is_unseen = self._was_cut or not fold.has_artifact(artifact.artifact_id)
+            is_last_preview = task.state in CLOSING and is_unseen and is_partial(artifact)
+            if artifact.artifact_id in earlier or is_last_preview:
                 fold.put(artifact)
         earlier |= earlier_artifacts(fold.metadata)
         artifacts = fold.artifacts()
@@ -402,7 +437,7 @@ class Reconciler:
         if task.state not in CLOSING:
             fold.status = task.status
         events = list(map(self.delivered.add_update, self._healer.changes(fold, task)))
-        self.news += len(events)
+        self.updates_delivered += len(events)
         if task.state in CLOSING:
             closed = replace(fold.snapshot(), status=task.status)
             events += self._close(as_sent, closed, is_stored)
@@ -426,13 +461,13 @@ class Reconciler:
         else:
             missed = self._healer.changes(fold, task)
         for update in missed:
-            self.news += 1
+            self.updates_delivered += 1
             yield self.delivered.add_update(update)
         status = status_update(task)
         if task.state in CLOSING:
             status = closing if closing and not task.status.message else status
             yield from self._close(status, self._closed_by(status), is_stored, is_whole=True)
-        elif task.status != fold.status and not self._has_shown(task.status):
+        elif task.status != fold.status and not self._has_shown(task.status.message):
             fold.status = task.status
             if not is_heartbeat(task):
                 yield self._announce(status)
@@ -450,28 +485,28 @@ class Reconciler:
         is_stored: bool,
         is_whole: bool = False,
     ) -> Events:
-        """Ends the turn, unless the stored task may have more to say."""
-        if closed.state in SUCCESSFUL and not is_stored:
+        """Ends the turn, unless the stored task may have more to say.
+
+        `is_whole` says that the output has just been set right by a snapshot of the closed task.
+        """
+        if closed.state in ANSWERED and not is_stored:
             # After a cut, another server's snapshot and chunks may overlap or leave a gap.
             is_unsure = self._was_cut and not (is_whole or self.is_our_server)
             is_empty = not self.is_our_server and lacks_answer(closed)
-            has_history = is_empty and isinstance(event, Task) and self._in_history(closed)
             has_gaps = self._healer.has_gaps and not is_whole
-            if is_unsure or has_gaps or (is_empty and not has_history):
+            if is_unsure or has_gaps or is_empty:
                 self._closing = status_update(closed) if isinstance(event, Task) else event
                 self._move(CONFIRMING)
                 return
         yield self._finish(event, closed)
 
-    def _in_history(self, task: Task) -> Message | None:
-        return last_word(self._turn.replies_in(task))
-
     def _answered(self, task: Task) -> Task:
         if self.is_our_server or not lacks_answer(task):
             return task
-        return with_answer(
-            task, self._messages.joined() or self._in_history(task) or last_word(self._said)
-        )
+        answer = self._remarks.answer(self._turn.replies_in(task))
+        if answer is None and not self._was_cut and (preview := self.delivered.transcript.preview):
+            answer = Message.agent(preview)
+        return with_answer(task, answer)
 
     def _finish(self, event: Task | TaskStatusUpdateEvent, closed: Task) -> StreamEvent:
         closed = self._answered(closed)

@@ -94,7 +94,8 @@ class ReconnectingStream:
         self._deadline = deadline = self._deadline or Deadline(self._timeout)
         watch, silence = self._watch, self._watch.silence
         while self.reconciler.state is not OVER:
-            source, news, is_resuming = None, self.reconciler.news, self._first is None
+            source, is_resuming = None, self._first is None
+            before = self.reconciler.updates_delivered
             try:
                 opened = await deadline.bound(self._open(), self.last_error)
                 reconciler = self.reconciler
@@ -118,7 +119,9 @@ class ReconnectingStream:
                         arrivals = source.decode(await source.receive())
                         silence.steps_left = inf
                     await source.linger()
-                    self._is_subscribing_in_vain = is_resuming and reconciler.news == news
+                    self._is_subscribing_in_vain = (
+                        is_resuming and reconciler.updates_delivered == before
+                    )
                 else:
                     for event in opened:
                         yield event
@@ -128,15 +131,15 @@ class ReconnectingStream:
             except NoMoreMessages:
                 pass
             except A2AError as error:
-                self._bear(error)
+                self._raise_unless_passing(error)
             except Exception as error:
                 if not (source and isinstance(error, source.failures)):
                     raise
-                self._bear(source.explain(error), error)
+                self._raise_unless_passing(source.explain(error), error)
             finally:
                 self.reconciler.cut()
                 if source:
-                    self._hang_up(source, self.reconciler.news != news)
+                    self._hang_up(source, self.reconciler.updates_delivered != before)
         if (fold := self.reconciler.delivered.fold) and fold.status.state in UNSUCCESSFUL:
             raise RemoteTaskError(fold.snapshot())
 
@@ -192,7 +195,8 @@ class ReconnectingStream:
     def _opened(self, source: EventSource) -> EventSource:
         locator = self._connection.locator
         if source.server:
-            locator.our_server, self.reconciler.is_our_server = source.server, True
+            self.reconciler.is_our_server = True
+            locator.note_server(source.server)
         return source
 
     def _silence_seconds(self) -> float | None:
@@ -208,8 +212,7 @@ class ReconnectingStream:
         self._patience.note_answer()
         return task
 
-    def _bear(self, error: A2AError, cause: Exception | None = None) -> None:
-        """Raises, unless another try may help."""
+    def _raise_unless_passing(self, error: A2AError, cause: Exception | None = None) -> None:
         self.last_error, reconciler = error, self.reconciler
         error.__cause__ = cause or error.__cause__
         reconciler.cut()
@@ -224,9 +227,10 @@ class ReconnectingStream:
             self._failures += 1
             is_hopeless = self._failures > _MAX_FAILURES
         if is_hopeless:
-            raise TransportError(
-                f"the stream of task {reconciler.task_id} was cut and did not resume: {error}"
-            ) from error
+            problem = "was cut and did not resume"
+            if reconciler.state is CONFIRMING:
+                problem = "has ended, and its answer could not be fetched"
+            raise TransportError(f"task {reconciler.task_id} {problem}: {error}") from error
 
     async def cancel(self) -> None:
         opening, self.opener.opening = self.opener.opening, None

@@ -52,7 +52,11 @@ class Stream:
         self._turn.opener.uses_streams = False
 
     def _reader(self) -> AsyncGenerator[StreamEvent, None]:
-        reader, self._stepped = self._stepped or self._turn.events(), None
+        reader, self._stepped = self._stepped, None
+        # An event loop closes its generators when it ends, and another loop may go on from there.
+        is_over = self._turn.reconciler.state is OVER
+        if reader is None or not (is_over or getattr(reader, "ag_frame", None)):
+            reader = self._turn.events()
         self._readers.add(reader)
         return reader
 

@@ -18,35 +18,40 @@ SERVER_HEADER = "A2A-Server"
 
 _NAME = "a2a-aio"
 _HEARTBEAT = "heartbeatSeconds"
+_IN_MEMORY = "inMemory"
 
 
 class OurServer(msgspec.Struct, frozen=True):
     # None if it promises no heartbeats.
     heartbeat_seconds: float | None = None
+    # Whether a restart forgets its tasks, and the idempotency keys that led to them.
+    is_in_memory: bool = False
 
     def extension(self) -> AgentExtension:
-        params = {_HEARTBEAT: self.heartbeat_seconds} if self.heartbeat_seconds else None
+        said = {_HEARTBEAT: self.heartbeat_seconds, _IN_MEMORY: self.is_in_memory}
+        params = {name: value for name, value in said.items() if value} or None
         return AgentExtension(SERVER_EXTENSION, f"This agent runs on {_NAME}.", params=params)
 
     def header(self) -> str:
         return f"{_NAME}; {_HEARTBEAT}={self.heartbeat_seconds or 0}"
 
 
-def _stating(heartbeat: Any) -> OurServer:
+def _seconds(heartbeat: Any) -> float | None:
     try:
         seconds = float(heartbeat)
     except (TypeError, ValueError, OverflowError):
-        return OurServer()
-    return OurServer(seconds if 0 < seconds < math.inf else None)
+        return None
+    return seconds if 0 < seconds < math.inf else None
 
 
 def our_server_in_card(card: AgentCard) -> OurServer | None:
     for extension in card.capabilities.extensions:
         if extension.uri == SERVER_EXTENSION:
-            return _stating((extension.params or {}).get(_HEARTBEAT))
+            params = extension.params or {}
+            return OurServer(_seconds(params.get(_HEARTBEAT)), params.get(_IN_MEMORY) is True)
     return None
 
 
 def our_server_in_header(value: str) -> OurServer | None:
     name, _, heartbeat = value.partition(f"; {_HEARTBEAT}=")
-    return _stating(heartbeat) if name == _NAME else None
+    return OurServer(_seconds(heartbeat)) if name == _NAME else None

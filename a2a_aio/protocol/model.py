@@ -200,7 +200,10 @@ class Artifact(_Content, frozen=True, kw_only=True):
 
 def is_partial(item: Artifact | Message) -> bool:
     """Whether it only previews text that the agent will send again, whole."""
-    return bool(item.metadata and item.metadata.get(_ADK_PARTIAL) is True)
+    if item.metadata and _ADK_PARTIAL in item.metadata:
+        return item.metadata[_ADK_PARTIAL] is True
+    metadata = item.parts[0].metadata if item.parts else None
+    return bool(metadata and metadata.get(_ADK_PARTIAL) is True)
 
 
 class TaskStatus(Model, frozen=True):

@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 from array import array
 from codecs import BOM_UTF8
+from contextlib import suppress
 from functools import cache
 from itertools import accumulate
+from json import loads
 from typing import Any, TypeVar
 
 import msgspec
@@ -38,6 +40,16 @@ def parse(document: bytes | msgspec.Raw) -> Any:
         if (mended := without_lone_surrogates(json)) is not json:
             return parse(mended)
         raise ParseError(f"the body is not valid JSON: {error}") from error
+
+
+def parse_answer(document: bytes) -> Any:
+    """As `parse`, but takes the NaN and Infinity that Python's own `json` writes."""
+    try:
+        return parse(document)
+    except ParseError:
+        with suppress(ValueError, RecursionError):
+            return loads(without_lone_surrogates(document))
+        raise
 
 
 def without_lone_surrogates(json: bytes) -> bytes:

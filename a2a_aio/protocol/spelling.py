@@ -41,11 +41,12 @@ def respelt(json: Json) -> Json:
     """With `task_id`, `TaskID` or `task-id` as `taskId`. Its values are not looked into."""
     if json.keys() <= _NAMES:
         return json
-    named: Json = {}
+    named = {key: value for key, value in json.items() if key in _NAMES}
     for key, value in json.items():
-        name = _BY_FOLDED.get(_folded(key), key)
-        # Of two spellings, an empty one never hides the other.
-        if value or named.get(name) is None:
+        # Keys such as `_id` and `$id` are a database's or a serializer's own.
+        name = _BY_FOLDED.get(_folded(key), key) if key[:1].isalpha() else key
+        # The protocol's own spelling wins, unless its value is empty.
+        if named.get(name) is None or (value and not named[name]):
             named[name] = value
     return named
 
@@ -74,7 +75,7 @@ as_state = _enum_reader(
 )
 as_role = _enum_reader(
     {
-        **dict.fromkeys(("user", "1"), Role.USER),
+        **dict.fromkeys(("user", "human", "1"), Role.USER),
         **dict.fromkeys(("agent", "assistant", "2"), Role.AGENT),
     },
     "role",

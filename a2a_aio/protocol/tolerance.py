@@ -20,6 +20,7 @@ from .coercion import (
     as_bytes,
     as_count,
     as_id,
+    as_keyed_list,
     as_list,
     as_object,
     as_text,
@@ -40,6 +41,13 @@ _EVENT_NAMES = {
     "artifact-update": "artifactUpdate",
 }
 _CONTENTS = ("text", "raw", "url", "data")
+_DESCRIPTIVE_KEYS = {"kind", "type", "metadata", "mediaType", "mimeType", "filename", "file"}
+_EMPTY_CONTENT: dict[str, Json] = {
+    "none": {"text": ""},
+    "text": {"text": ""},
+    "data": {"data": {}},
+    "file": {"raw": ""},
+}
 _PLAIN_TEXT_KEYS = {"kind", "text", "metadata"}
 
 
@@ -63,13 +71,15 @@ def _first(json: Json, *keys: str) -> Any:
 
 
 def _unwrapped(json: Json) -> Json:
-    """Without pydantic's `root`, or the field in which ts-proto names the case of a oneof."""
-    for key in ("root", "content", "part", "payload"):
+    """Without pydantic's `root`, or the field in which ts-proto and Go put a oneof."""
+    for key in ("root", "content", "part", "payload", "Payload", "Part"):
         if isinstance(inner := json.get(key), dict):
             if key == "root":
                 return respelt(inner)
             if isinstance(case := inner.get("$case"), str):
                 return respelt(json | {case: inner.get("value", inner.get(case))})
+            if len(inner) == 1 and respelt(inner).keys() <= {*_CONTENTS, *_EVENT_NAMES.values()}:
+                return respelt(inner) | json
     return json
 
 
@@ -106,10 +116,20 @@ def _likeliest(part: Json, empty: list[str]) -> str:
 
 
 def _answer_part(part: Json) -> Json:
-    """A serializer that leaves empty values out writes an empty text as no content at all."""
-    said = {name for name, value in part.items() if value is not None} - {"metadata"}
-    is_empty_text = said <= {"kind", "type"} and _first(part, "kind", "type") in (None, "text")
-    return part | {"text": ""} if is_empty_text and "data" not in part else _part(part)
+    """A serializer that leaves empty values out writes an empty part with no content at all."""
+    mended = _part(part)
+    if mended is part or mended.get("text"):
+        return mended
+    if mended.get("raw") is not None:
+        # A file's bytes say more than its address beside them.
+        return mended | {"url": None}
+    said = {name for name, value in part.items() if value is not None}
+    file = part.get("file") or {}
+    has_only_name = isinstance(file, dict) and file.keys() <= {"name", "mimeType"}
+    if _first(mended, *_CONTENTS) is None and said <= _DESCRIPTIVE_KEYS and has_only_name:
+        kind = str(_first(part, "kind", "type")).lower()
+        return mended | _EMPTY_CONTENT.get(kind, {})
+    return mended
 
 
 def _agent_message(message: Any) -> Any:
@@ -119,7 +139,7 @@ def _agent_message(message: Any) -> Any:
     if not isinstance(message, dict):
         return message
     message = respelt(message)
-    is_users = as_role(message.get("role")) is Role.USER
+    is_users = as_role(as_id(message.get("role"))) is Role.USER
     return message | {
         "messageId": as_id(message.get("messageId")) or "",
         "role": Role.USER if is_users else Role.AGENT,
@@ -137,7 +157,8 @@ def _status(status: Json) -> Json:
     message = status.get("message")
     if message is not None:
         status = status | {"message": _agent_message(message) if message else None}
-    return status if status.get("state") else status | {"state": TaskState.UNSPECIFIED}
+    state = status.get("state") or TaskState.UNSPECIFIED
+    return status | {"state": as_id(state) or state}
 
 
 def _artifact(artifact: Any, position: int = 0) -> Any:
@@ -163,7 +184,7 @@ def _with_error_as_message(json: Json) -> Json:
 
 def _task(task: Json) -> Json:
     task = _with_error_as_message(task)
-    artifacts = as_list(task.get("artifacts"))
+    artifacts = as_keyed_list(task.get("artifacts"), "id")
     task["artifacts"] = [_artifact(item, position) for position, item in enumerate(artifacts)]
     return task
 
@@ -182,9 +203,9 @@ def _name_of_bare(event: Json) -> str | None:
     kind = event.get("kind")
     if isinstance(kind, str) and kind in _EVENT_NAMES:
         return _EVENT_NAMES[kind]
-    if "artifact" in event:
+    if event.get("artifact") is not None:
         return "artifactUpdate"
-    if "status" in event:
+    if event.get("status") is not None:
         return "task" if "id" in event else "statusUpdate"
     return "message" if "parts" in event else None
 
@@ -193,7 +214,9 @@ def _event(event: Json) -> Json:
     event = _unwrapped(event)
     if name := _name_of_bare(event):
         return {name: _agent_message(event) if name == "message" else event}
-    return event | {"message": _agent_message(event.get("message"))}
+    # Some serializers write the members of a oneof that are not in use as empty values.
+    used = {name: event[name] for name in _EVENT_NAMES.values() if event.get(name)} or event
+    return used | {"message": _agent_message(used.get("message"))}
 
 
 def is_event(json: Json) -> bool:
@@ -273,9 +296,11 @@ def _interface(interface: Any, version: Any) -> Any:
     if not isinstance(interface, dict):
         return interface
     interface = respelt(interface)
+    binding = as_text(_first(interface, "protocolBinding", "transport"))
     return interface | {
-        "protocolBinding": str(_first(interface, "protocolBinding", "transport") or card.JSONRPC),
-        "protocolVersion": str(interface.get("protocolVersion") or version),
+        "url": as_text(interface.get("url")),
+        "protocolBinding": binding or card.JSONRPC,
+        "protocolVersion": as_text(interface.get("protocolVersion")) or as_text(version) or "",
     }
 
 
@@ -294,7 +319,7 @@ def _card(json: Json) -> Json:
     if isinstance(provider := json.get("provider"), str):
         provider = {"organization": provider}
     mended = {"supportedInterfaces": interfaces, "capabilities": capabilities, "provider": provider}
-    return _with_requirements(json) | mended
+    return _with_requirements(json) | mended | {"skills": as_keyed_list(json.get("skills"), "id")}
 
 
 def _skill(skill: Json) -> Json:

@@ -26,7 +26,7 @@ from ..protocol.card import (
     StringList,
 )
 from ..protocol.errors import UsageError
-from ..protocol.identity import SERVER_EXTENSION, OurServer
+from ..protocol.identity import SERVER_EXTENSION, OurServer, our_server_in_card
 from .card_fields import checked
 from .options import Options
 
@@ -97,7 +97,8 @@ def for_hosts_route(card: AgentCard, passes_keys: bool) -> AgentCard:
     body can stand in for the key, since clients reuse both `messageId` and the request's id.
     """
     promised = [_IDEMPOTENCY] if passes_keys else []
-    extensions = [*_own(card.capabilities.extensions), *promised, OurServer().extension()]
+    server = replace(our_server_in_card(card) or OurServer(), heartbeat_seconds=None)
+    extensions = [*_own(card.capabilities.extensions), *promised, server.extension()]
     return replace(card, capabilities=replace(card.capabilities, extensions=extensions))
 
 

@@ -16,9 +16,17 @@ __all__ = ["Store", "store_for"]
 DEFAULT_URL = "sqlite:///a2a-tasks.db"
 
 
+def _chosen(url: str | None) -> str:
+    return (url or os.environ.get("A2A_STORE") or DEFAULT_URL).strip()
+
+
+def is_in_memory(url: str | None) -> bool:
+    return _chosen(url).startswith("memory://")
+
+
 def store_for(url: str | None, namespace: str, clock: Clock | None = None) -> Store:
     """The unopened store at `url`, at `$A2A_STORE`, or in the working directory."""
-    url = (url or os.environ.get("A2A_STORE") or DEFAULT_URL).strip()
+    url = _chosen(url)
     clock = clock or Clock()
     scheme, separator, place = url.partition("://")
     if scheme == "memory" and separator:

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from a2a_aio import A2AClient, InputRequired, TransportError
+from a2a_aio import A2AClient, InputRequired, RemoteTaskError, TransportError
 from tests.client.scripted import CARD, CUT, HANG, chunk, message, parts, status, task
 from tests.programs import run_send
 
@@ -63,6 +63,36 @@ STREAMS = {
     ),
     "in a message that ends the stream": ([WORKING, message("Hot soup")], WORKING),
     "in messages that end the stream": ([WORKING, message("Hot "), message("soup")], WORKING),
+    "in pieces after a notice": (
+        [WORKING, *(status("working", it) for it in ("Reading it", "Hot ", "soup")), DONE],
+        None,
+    ),
+    "whole after a notice and pieces": (
+        [WORKING, *(status("working", it) for it in ("Hm", "Hot ", "soup ", "Hot soup")), DONE],
+        None,
+    ),
+    "in an update after a message": (
+        [WORKING, message("On it"), status("working", "Hot soup"), message(""), DONE],
+        with_history("completed", HELLO, message("On it")),
+    ),
+    "in the history after a message": (
+        [WORKING, message("Hot "), CUT],
+        with_history("completed", HELLO, message("Hot "), message("soup")),
+    ),
+    "in one message twice": ([message("Hot soup")] * 2, None),
+    "in messages that each add a letter": ([message("Hot soup"[:n]) for n in range(1, 9)], None),
+    "in the closing message after a preview": (
+        [WORKING, preview("Hot "), EMPTIED, status("input-required", "Hot soup")],
+        None,
+    ),
+    "in a stored preview": (
+        [WORKING, preview("Hot "), CUT],
+        task("completed") | {"artifacts": [preview("Hot soup")["artifact"]]},
+    ),
+    "previewed in a marked part": (
+        [WORKING, update("p", parts("Hot")[0] | {"metadata": PARTIAL}), chunk("Hot soup"), DONE],
+        None,
+    ),
     "in messages within a task": ([WORKING, message("Hot "), message("soup"), DONE], None),
     "in two messages": ([message("Hot "), message("soup")], None),
     "in many messages": ([message(it) for it in ("H", "ot", " s", "oup")], None),
@@ -93,7 +123,11 @@ STREAMS = {
 }
 # Each is the answer to a blocking send, and then those to its gets.
 SENDS = {
-    "in the history": [with_history("completed", HELLO, message("Hot soup"))],
+    "in the history": [with_history("completed", HELLO, message("Hot soup"))] * 2,
+    "stored after a notice": [
+        with_history("completed", HELLO, message("On it")),
+        task("completed", a="Hot soup"),
+    ],
     "only in the stored task": [task("completed"), task("completed", a="Hot soup")],
     "stored a little late": [task("completed"), WORKING, task("completed", a="Hot soup")],
     "after an unknown state": [task("unknown"), task("unknown"), task("completed", a="Hot soup")],
@@ -130,7 +164,7 @@ async def text_of(stream):
 async def test_a_stream_has_the_answer_once(peer, client, name):
     script_stream(peer, name)
     assert await text_of(client.stream("hello")) == "Hot soup"
-    assert peer.methods.count("tasks/get") <= 1
+    assert peer.methods.count("tasks/get") <= 1 or STREAMS[name][1] is WORKING
 
 
 @pytest.mark.parametrize("name", SENDS)
@@ -195,6 +229,25 @@ async def test_a_task_that_follows_a_message_has_the_answer(peer, client):
     assert (stream.task.text, stream.message) == ("Hot soup", None)
 
 
+async def test_a_task_that_goes_on_after_a_message_ends_its_stream_is_followed(peer, client):
+    peer.on("message/stream", [WORKING, chunk("Hot "), message("On it")])
+    peer.on("tasks/get", *[task("working", a="Hot ")] * 3, task("completed", a="Hot soup"))
+    assert await text_of(client.stream("hello")) == "Hot soup"
+
+
+async def test_messages_that_come_again_after_a_cut_count_once(peer, client):
+    peer.on("message/stream", [WORKING, message("H"), message("ot "), CUT])
+    peer.on("tasks/resubscribe", [WORKING, *map(message, ("H", "ot ", "soup")), DONE])
+    assert await text_of(client.stream("hello")) == "Hot soup"
+
+
+async def test_a_task_that_is_stored_as_failed_has_no_empty_answer(peer, client):
+    peer.on("message/stream", [WORKING, DONE])
+    peer.on("tasks/get", task("failed", "no gas"))
+    with pytest.raises(RemoteTaskError, match="no gas"):
+        await text_of(client.stream("hello"))
+
+
 async def test_messages_that_are_cut_short_are_no_answer(peer, client):
     peer.on("message/stream", [message("Hot "), CUT])
     with pytest.raises(TransportError, match="cut"):
@@ -204,7 +257,7 @@ async def test_messages_that_are_cut_short_are_no_answer(peer, client):
 async def test_an_answer_that_cannot_be_fetched_is_not_an_empty_one(peer, client):
     peer.on("message/stream", [WORKING, DONE])
     peer.on("tasks/get", lambda: web.Response(status=500))
-    with pytest.raises(TransportError, match="500"):
+    with pytest.raises(TransportError, match=r"could not be fetched.*500"):
         await text_of(client.stream("hello"))
 
 

@@ -246,6 +246,23 @@ async def test_an_agent_that_is_away_is_waited_for_five_minutes(serve):
         assert [type(error) for error in await outcomes_after(400)] == [TransportError] * 2
 
 
+async def test_a_send_is_not_held_for_an_agent_that_a_restart_makes_forget_it(serve):
+    handler = Held()
+    target = [await serve(handler, store="memory://")]
+    async with (
+        cutting_proxy(lambda: target[0]) as (url, cut),
+        A2AClient(url, clock=Clock(speed=20), timeout=5) as client,
+    ):
+        sending = asyncio.create_task(client.send("hello"))
+        while not handler.started:
+            await asyncio.sleep(0.01)
+        target[0] = None
+        cut()
+        with pytest.raises(TransportError) as caught:
+            await sending
+    assert not isinstance(caught.value, DeadlineError)
+
+
 def test_keepalive_is_set_under_the_name_that_macos_has(monkeypatch):
     idle = getattr(socket, "TCP_KEEPIDLE", None) or socket.TCP_KEEPALIVE
     monkeypatch.delattr(socket, "TCP_KEEPIDLE", raising=False)

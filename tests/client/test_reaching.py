@@ -75,6 +75,8 @@ TOO_OLD = {"code": -32009, "message": "no such version"}
         ("", [interface("http://0.0.0.0:1" + ARN)], {}, [ARN]),
         ("", [rest(ARN)], {}, [ARN + "/message:send"]),
         (ARN, [], {}, [ARN]),
+        ("/a/b", [interface("/a%2Fb")], {}, ["/a%2Fb"]),
+        ("/a?s=%2F&f", [rest("/a/message:send?v=%FF")], {}, ["/a/message:send?s=%2F&f&v=%FF"]),
     ],
 )
 async def test_a_send_reaches_the_agent(host, given, offers, refusals, posted):
@@ -91,13 +93,43 @@ async def test_the_command_reaches_an_agent_whose_first_interface_is_gone(host):
     assert await run_send(host.url + ARN + "?qualifier=staging") == (0, "hi\n")
 
 
-async def test_another_tenants_interface_is_not_tried(host):
-    host.offers(interface("/a", tenant="ours"), interface("/b", tenant="theirs"))
+@pytest.mark.parametrize(
+    ("given", "offers"),
+    [
+        ("", [interface("/a", tenant="ours"), interface("/b", tenant="theirs")]),
+        ("", [interface("/a", tenant="ours"), interface("/b", "0.3")]),
+        ("/a?qualifier=staging", [interface("/a"), interface("/b")]),
+    ],
+)
+async def test_an_interface_that_leads_to_other_tasks_is_not_tried(host, given, offers):
+    host.offers(*offers)
     host.agents = {"/b": None}
-    async with A2AClient(host.url) as client:
+    async with A2AClient(host.url + given) as client:
         with pytest.raises(A2AError, match="404"):
             await client.send("hello")
-    assert "/b" not in host.posted
+    assert host.posted == [given or "/a"]
+
+
+async def test_a_card_that_offers_nothing_usable_is_not_kept(host):
+    host.offers(interface("/g", binding="GRPC"))
+    host.agents = {"/a": None}
+    async with A2AClient(host.url) as client:
+        with pytest.raises(A2AError, match="only GRPC"):
+            await client.send("hello")
+        host.offers(interface("/a"))
+        assert (await client.send("hello")).text == "hi"
+
+
+async def test_a_stream_may_be_stepped_from_one_event_loop_after_another(serve):
+    client = A2AClient(await serve(echo))
+    stream = client.stream("soup")
+
+    async def step():
+        return await anext(stream, None)
+
+    while await asyncio.to_thread(lambda: asyncio.run(step())):
+        pass
+    assert stream.text == "soup"
 
 
 async def test_calls_follow_a_card_that_is_fetched_again(host):

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from a2a_aio import A2AClient, A2AError, RemoteTaskError, TransportError, UsageError
 from a2a_aio.protocol.errors import InvalidAgentResponseError, TaskNotFoundError
-from tests.client.scripted import CARD, HANG, chunk, message, status, task
+from tests.client.scripted import CARD, HANG, ScriptedRest, chunk, message, status, task
 
 
 @pytest.fixture(params=["send", "stream", "stream as a send"])
@@ -59,6 +59,13 @@ async def test_earlier_turns_are_left_out_of_a_foreign_servers_text(ask, peer, c
     assert await ask(done, task_id="t1") == "three"
     peer.on("tasks/get", done)
     assert (await client.get_task("t1")).text == "three"
+
+
+async def test_a_zero_error_and_a_nan_cost_no_answer(ask, peer):
+    result = task("completed", a="soup") | {"metadata": {"score": float("nan")}}
+    reply = {"jsonrpc": "2.0", "result": result, "error": {"code": 0, "message": ""}}
+    sent = result if isinstance(peer, ScriptedRest) else reply
+    assert await ask(lambda: web.json_response(sent)) == "soup"
 
 
 async def test_a_remote_error_has_its_class(ask):

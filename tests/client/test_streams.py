@@ -166,7 +166,6 @@ def unavailable():
         ([task("completed", b="abcd")], InvalidAgentResponseError, "contradicts"),
         ([WORKING | {"id": "t2"}], InvalidAgentResponseError, "t2"),
         ([task("failed", "crashed", a="a")], RemoteTaskError, "crashed"),
-        ([status("input-required")], TransportError, "did not resume.*not stored"),
         (unavailable, TransportError, "t1 was cut and did not resume.*503"),
         (lambda: web.Response(status=401), TransportError, "401"),
     ],
@@ -191,6 +190,14 @@ async def test_the_stored_task_settles_what_subscriptions_do_not(peer, client, r
     peer.on("tasks/resubscribe", resumed)
     peer.on("tasks/get", task("completed", a="abcd"))
     assert await texts(client.stream("hello")) == ["ab", "cd"]
+
+
+async def test_a_gap_that_the_stored_task_never_fills_is_an_error(peer, client):
+    peer.on("message/stream", [WORKING, chunk("ab")])
+    peer.on("tasks/resubscribe", [chunk("ef"), DONE])
+    peer.on("tasks/get", task("working", a="ab"))
+    with pytest.raises(TransportError, match="not stored as its stream ended"):
+        await texts(client.stream("hello"))
 
 
 async def test_healing_rides_out_a_restart_and_stops_at_a_pause(peer, client):

@@ -92,7 +92,7 @@ async def test_mutants_of_valid_requests(agent):
     in_urls = [value for value in AWKWARD if value != "\ud800"]
     for operation, value in valid_requests(agent, watch.task_id):
         in_body = agent.binding != "rest" or operation in (ops.SEND, ops.STREAM)
-        for _ in range(40):
+        for _ in range(60):
             params = source.mutant(agent.params(value), AWKWARD if in_body else in_urls)
             await watch.send(*agent.request(operation, params))
     assert watch.refused > 100 and watch.answered > 100

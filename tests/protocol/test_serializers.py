@@ -107,6 +107,15 @@ STYLES = {
     "bytes as Node has them": field("raw", lambda _: {"type": "Buffer", "data": [0, 255]}),
     "signed bytes": field("raw", lambda _: [0, -1]),
     "a data URL": field("raw", lambda text: f"data:a/b;base64,{text}"),
+    "bytes as a typed array": field("raw", lambda _: {"0": 0, "1": 255}),
+    "parts as JSON text": field("parts", lambda parts: msgspec.json.encode(parts).decode()),
+    "single values in arrays": only(
+        str, lambda text: [text] if text[:1] in "123456789hT" else text
+    ),
+    "artifacts by id": field("artifacts", lambda items: {"soup": items[0]}),
+    "a database's own fields": only(
+        dict, lambda json: json if "My_Key" in json else json | {"_id": 0, "$id": 8, "_status": "x"}
+    ),
     "scopes as a list": field("scopes", list),
     "pydantic's root": field("parts", lambda parts: [{"root": part} for part in parts]),
     "zero values": field("parts", lambda parts: [{"text": "", "url": ""} | it for it in parts]),
@@ -202,3 +211,9 @@ def test_an_empty_text_that_a_serializer_left_out():
 def test_a_request_of_the_wrong_type_is_still_refused(change):
     with pytest.raises(InvalidParamsError):
         convert(MESSAGE | change, Message)
+
+
+def test_members_of_a_oneof_that_are_not_in_use():
+    unused = {"task": [], "message": {}, "statusUpdate": {}, "artifactUpdate": None}
+    for json in EVENTS:
+        assert read(unused | json) == read({"Payload": json}) == read(json)

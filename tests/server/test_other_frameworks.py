@@ -209,4 +209,4 @@ async def test_a_parsed_body_may_hold_half_of_an_emoji():
 def test_naming_the_idempotency_extension_keeps_the_cards_own():
     card = AgentCard(capabilities=AgentCapabilities(extensions=[AgentExtension("urn:mine")]))
     declared = A2AServer(echo, card=card, extensions=[KEYS]).card.capabilities.extensions
-    assert [each.uri for each in declared] == ["urn:mine", KEYS]
+    assert [each.uri for each in declared] == ["urn:mine", KEYS, "urn:a2a-aio:server:1"]

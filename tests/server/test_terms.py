@@ -50,7 +50,7 @@ async def test_extensions_are_required_activated_and_echoed(start, header, opera
 
     declared = [AgentExtension("urn:must", required=True), "urn:may", "urn:unused"]
     agent = await start(active, extensions=declared)
-    assert len((await card_of(agent))["capabilities"]["extensions"][:-1]) == 3
+    assert len((await card_of(agent))["capabilities"]["extensions"][:-2]) == 3
     refused = await refusal(agent.with_headers(**{header: "urn:may"}).send("hi"))
     assert (refused.code, "urn:must" in refused.message) == (-32008, True)
 

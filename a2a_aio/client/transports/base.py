@@ -49,6 +49,8 @@ class Call(msgspec.Struct, gc=False):
     silence_seconds: float | None = None
     timer: PeerTimeout | None = None
     has_heard_heartbeat: bool = False
+    # For a send: whether an earlier try may have reached the agent.
+    may_have_run: bool = False
     active_extensions: frozenset[str] | None = None
 
     def allow_silence(self, more_seconds: float = 0) -> None:

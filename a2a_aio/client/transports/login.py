@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 
 import aiohttp
 from yarl import URL
@@ -13,7 +14,17 @@ from ...auth.bearer import bearer_token
 from ...auth.credentials import expiry_of
 from ...auth.fetching import lending
 from ...protocol.card import AgentCard
-from ...protocol.errors import UsageError
+from ...protocol.errors import TransportError, UsageError
+
+
+@contextmanager
+def _before_the_request() -> Iterator[None]:
+    """Whatever another service has done, the agent has had no request to act on."""
+    try:
+        yield
+    except TransportError as error:
+        error.did_nothing = True
+        raise
 
 
 class Login:
@@ -36,7 +47,7 @@ class Login:
         if token is None:
             return
         if self._validator:
-            with lending(self._session):
+            with _before_the_request(), lending(self._session):
                 await self._validator.validate(token)
         if expiry_of(token) <= time.time():
             raise TokenError("the token has expired")
@@ -44,11 +55,12 @@ class Login:
     async def authorization(self, refused: str = "") -> str:
         """From the client credentials. `refused` is the header that has just got a 401."""
         assert self.credentials is not None and self.get_card is not None
-        if not (self.credentials.token_url or self._from_card):
-            self._from_card = self._flow_in(await self.get_card())
-        url, scopes = self._from_card or (None, ())
-        with lending(self._session):
-            token = await self.credentials.token(url, scopes, refused=bearer_token(refused))
+        with _before_the_request():
+            if not (self.credentials.token_url or self._from_card):
+                self._from_card = self._flow_in(await self.get_card())
+            url, scopes = self._from_card or (None, ())
+            with lending(self._session):
+                token = await self.credentials.token(url, scopes, refused=bearer_token(refused))
         return f"Bearer {token}"
 
     def _flow_in(self, card: AgentCard) -> tuple[URL, tuple[str, ...]]:

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from aiohttp import ClientResponse
 
+from ...protocol.coercion import as_count
 from ...protocol.errors import (
     ERRORS_BY_CODE,
     InternalError,
@@ -19,7 +20,7 @@ from ...protocol.errors import (
 )
 from ...protocol.model import Event, StreamResponse
 from ...protocol.operations import DELETE_PUSH, EXTENDED_CARD, STREAM, Operation
-from ...protocol.reading import convert, parse
+from ...protocol.reading import convert, parse_answer
 from ...protocol.spelling import respelt
 from ...protocol.tolerance import is_event
 from .base import Call
@@ -57,7 +58,7 @@ def _a2a_code(error: Any) -> int | None:
         return None
     code = error.get("code")
     if str(code).startswith("-"):
-        return code if isinstance(code, int) else ProtocolError.code
+        return as_count(code) or ProtocolError.code
     reasons = [item.get("reason") for item in _details(error) if isinstance(item, dict)]
     codes = (_CODES_BY_NAME.get(str(name)) for name in (*reasons, error.get("status")))
     return next(filter(None, codes), None)
@@ -69,6 +70,10 @@ def error_in(reply: Any) -> ProtocolError | None:
         return None
     if not isinstance(error, dict):
         return ProtocolError(str(error))
+    error = {name.lower(): value for name, value in error.items()}
+    if not any(error.values()):
+        # A serializer's zero value.
+        return None
     code = _a2a_code(error) or error.get("code")
     return error_for(
         code if isinstance(code, int) else ProtocolError.code,
@@ -96,7 +101,7 @@ def _converted(json: Any, kind: type[Any]) -> Any:
 def reply_in(response: ClientResponse, body: bytes) -> dict[str, Any]:
     """The JSON object in a body. Anything else is an error that says what came."""
     try:
-        reply = parse(body)
+        reply = parse_answer(body)
     except ParseError as error:
         if response.status < 300:
             raise InvalidAgentResponseError(f"{describe(response)}: {error}") from error
@@ -144,7 +149,7 @@ def _read_unusual_event(data: bytes) -> Event | None:
     if not data.lstrip().startswith(b"{"):
         return None
     try:
-        reply = respelt(parse(data))
+        reply = respelt(parse_answer(data))
     except ParseError as error:
         raise InvalidAgentResponseError(f"a stream's event cannot be read: {error}") from error
     if "jsonrpc" in reply or "result" in reply:

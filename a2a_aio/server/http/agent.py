@@ -6,6 +6,7 @@ from ..._util.arguments import listed, url_path
 from ...engine.context import Handler
 from ...protocol.card import IDEMPOTENCY
 from ...protocol.identity import SERVER_HEADER, OurServer
+from ...stores import is_in_memory
 from ..card import build_card, extensions_of, with_security
 from ..handler import RequestHandler
 from ..options import Options, seconds_of
@@ -24,7 +25,7 @@ class HttpAgent:
         self.heartbeat_interval = seconds_of(
             "heartbeat_interval", options.get("heartbeat_interval", 15)
         )
-        server = OurServer(self.heartbeat_interval)
+        server = OurServer(self.heartbeat_interval, is_in_memory(options.get("store")))
         self.stream_headers = {SERVER_HEADER: server.header()}
         card, url = build_card(handler, options, extensions, server), options.get("url")
         self.rpc_path = url_path(options.get("rpc_path", "/a2a")) or "/"
