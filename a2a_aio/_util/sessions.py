@@ -21,6 +21,11 @@ class LoopSessions:
         self._new_session = new_session
         self._open: dict[asyncio.AbstractEventLoop, tuple[ClientSession, _Lifetime]] = {}
 
+    def current(self) -> ClientSession | None:
+        """This loop's session, if it has one yet."""
+        found = self._open.get(asyncio.get_running_loop())
+        return found[0] if found else None
+
     async def get(self) -> ClientSession:
         loop = asyncio.get_running_loop()
         if loop not in self._open:

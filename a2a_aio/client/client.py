@@ -17,7 +17,7 @@ from ..auth import ClientCredentials, TokenValidator
 from ..protocol import operations
 from ..protocol.card import AgentCard
 from ..protocol.errors import InvalidAgentResponseError, InvalidParamsError, UsageError
-from ..protocol.lifecycle import CLOSING, UNSUCCESSFUL, TaskState
+from ..protocol.lifecycle import CLOSING, PAUSED, UNSUCCESSFUL, TaskState
 from ..protocol.model import Event, Message, Metadata, RemoteTaskError, Task
 from ..protocol.operations import (
     ListTasksRequest,
@@ -73,7 +73,7 @@ def message_of(content: Any, task_id: str | None, context_id: str | None) -> Mes
             context_id=context_id or content.context_id,
         )
     else:
-        pieces = content if isinstance(content, list | tuple) else [content]
+        pieces = content if isinstance(content, (list, tuple)) else [content]
         if content is None or not pieces:
             raise UsageError("a message needs some content")
         message = Message.user(*pieces, task_id=task_id or None, context_id=context_id or None)
@@ -227,19 +227,16 @@ class A2AClient:
         )
         seconds, headers = self._settings(**options)
         deadline = Deadline(seconds)
-        turn, answer = await deadline.bound(self._send(request, headers))
+        turn = await deadline.bound(
+            begin_turn(self._connection, self._boundaries, request, headers)
+        )
+        call = new_send(operations.SEND, request, headers)
+        answer = (await deadline.bound(self._connection.send(call))).event
         if blocking and (stream := self._rest_of_turn(answer, turn, request, headers, deadline)):
             async for _ in stream:
                 pass
             return stream.task or stream.message or self._outcome(answer, turn)
         return self._outcome(answer, turn)
-
-    async def _send(
-        self, request: SendMessageRequest, headers: Headers | None
-    ) -> tuple[Turn, Event]:
-        turn = await begin_turn(self._connection, self._boundaries, request, headers)
-        answer = await self._connection.send(new_send(operations.SEND, request, headers))
-        return turn, answer.event
 
     def _rest_of_turn(
         self,
@@ -273,6 +270,8 @@ class A2AClient:
 
     def _as_seen(self, task: Task, turn: Turn | None = None) -> Task:
         """With what another server leaves unsaid: its turns, and where its answer is."""
+        if self._locator.our_server and task.status.state not in PAUSED:
+            return task
         task = self._boundaries.note(task)
         if self._locator.our_server or not lacks_answer(task):
             return task

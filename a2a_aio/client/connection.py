@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
-from time import monotonic
+from os import urandom
+from time import monotonic, time_ns
 from typing import Any
 
 from .._util.clock import Clock
+from .._util.countdown import Countdown
 from .._util.observer import Activity, Observer, inherited_observers, observed
-from .._util.timeouts import PeerTimeout
 from .._util.urls import origin
 from ..protocol.card import JSONRPC, REST, AgentCard
 from ..protocol.errors import (
@@ -63,8 +64,13 @@ def is_gone(error: A2AError) -> bool:
     return error.status in (404, 405, 410) or (error.status is None and error.did_nothing)
 
 
+def _new_key() -> str:
+    """It begins with the time, which keeps a store's index of keys cheap."""
+    return f"{time_ns():x}{urandom(10).hex()}"
+
+
 def new_send(operation: Operation, request: SendMessageRequest, headers: Headers | None) -> Call:
-    return Call(operation, request, headers, {_KEY: new_id()})
+    return Call(operation, request, headers, {_KEY: _new_key()})
 
 
 class AgentConnection:
@@ -218,28 +224,32 @@ class AgentConnection:
             return await self._call_within_silence(call)
 
     async def _call_within_silence(self, call: Call) -> Any:
-        if not call.silence_seconds:
-            return await self._call_where_it_is(call)
-        try:
-            async with PeerTimeout(call.silence_seconds) as call.timer:
-                return await self._call_where_it_is(call)
-        except TimeoutError as error:
-            raise SilenceError.after(call.silence_seconds) from error
-        finally:
-            call.timer = None
-
-    async def _call_where_it_is(self, call: Call) -> Any:
         """At the best endpoint or, if that is gone or refuses its version, at another."""
-        locator = self.locator
-        best = (locator.endpoints or await locator.find(call.headers))[0]
+        locator, task, timer = self.locator, asyncio.current_task(), Countdown()
+        assert task is not None
+        if call.silence_seconds:
+            # As `asyncio.timeout` would do it, at a fraction of the cost for each call.
+            call.timer, cancels = timer, task.cancelling()
+            timer.start(call.silence_seconds, task.cancel)
         try:
-            return await self._transports[best.binding].call(best, call)
-        except A2AError as error:
-            if locator.why_guessed and _is_no_agents_answer(error):
-                raise self._give_up_guess(error) from error
-            if not (is_gone(error) or isinstance(error, WRONG_VERSION)):
-                raise
-            refusal = error
+            best = (locator.endpoints or await locator.find(call.headers))[0]
+            try:
+                return await self._transports[best.binding].call(best, call)
+            except A2AError as error:
+                return await self._call_after_refusal(call, best, error)
+        except asyncio.CancelledError as error:
+            if timer.has_rung and task.uncancel() <= cancels:
+                raise SilenceError.after(call.silence_seconds or 0) from error
+            raise
+        finally:
+            timer.stop()
+
+    async def _call_after_refusal(self, call: Call, best: Endpoint, refusal: A2AError) -> Any:
+        locator = self.locator
+        if locator.why_guessed and _is_no_agents_answer(refusal):
+            raise self._give_up_guess(refusal) from refusal
+        if not (is_gone(refusal) or isinstance(refusal, WRONG_VERSION)):
+            raise refusal
         refusals = {best: refusal}
         with suppress(_NowhereElse):
             return await self._call_elsewhere(call, refusals, skips_untrusted=True)

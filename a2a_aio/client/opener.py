@@ -40,7 +40,8 @@ async def begin_turn(
     headers: Headers | None,
 ) -> Turn:
     """Comes before a send. It finds the agent, and sees what an answered task holds so far."""
-    await connection.find(headers)
+    if not connection.locator.endpoints:
+        await connection.find(headers)
     task_id = request.message.task_id
     if task_id and not (connection.locator.our_server or boundaries.has_seen_pause(task_id)):
         try:

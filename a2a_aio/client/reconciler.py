@@ -101,12 +101,12 @@ class Reconciler:
         "_on_pause",
         "_progress",
         "_remarks",
-        "_run",
         "_turn",
         "_was_cut",
         "delivered",
         "is_listening",
         "is_our_server",
+        "run",
         "state",
         "task_id",
         "updates_delivered",
@@ -123,8 +123,8 @@ class Reconciler:
         self._on_pause = on_pause
         self._healer = Healer()
         self._was_cut = self._has_snapshot = False
-        # Chunks with this model take a short cut: only their text is added.
-        self._run: TaskArtifactUpdateEvent | None = None
+        # A delta with this model may take a short cut, straight to `delivered.add_delta`.
+        self.run: TaskArtifactUpdateEvent | None = None
         # A pause that the stream opened with. It is the last turn's, unless nothing follows it.
         self._last_pause: Pause | None = None
         # The status that waits for the stored task. None if the stream ended with a message.
@@ -137,6 +137,11 @@ class Reconciler:
         # Whether a new connection may bring one of the latest messages again, and their prints.
         self._is_replaying = False
         self._progress: deque[int] = deque(maxlen=_REMEMBERED_PROGRESS)
+
+    def open(self, turn: Turn, is_our_server: bool) -> None:
+        """Takes what has been learnt since it was made, before any event has come."""
+        self._turn, self.is_our_server = turn, is_our_server
+        self.state, self.is_listening = OPENING, True
 
     def _move(self, state: State) -> None:
         assert state is self.state or state in _MOVES[self.state], (self.state, state)
@@ -158,9 +163,7 @@ class Reconciler:
 
     def take(self, arrival: Event | TextDelta) -> Iterable[StreamEvent]:
         """Only while it `is_listening`."""
-        if type(arrival) is TextDelta and arrival.model is self._run:
-            return (self.delivered.add_delta(arrival),)
-        self._run = None
+        self.run = None
         if isinstance(arrival, TextDelta):
             return self._take_update(arrival.update(), arrival.model)
         if isinstance(arrival, TaskArtifactUpdateEvent):
@@ -199,7 +202,7 @@ class Reconciler:
         if self.state is REPLYING and not self.expects_more_messages:
             self._move(OVER)
         elif self.is_listening:
-            self._run = None
+            self.run = None
             self._move(CUT)
 
     def end(self) -> Events:
@@ -300,7 +303,7 @@ class Reconciler:
             self.updates_delivered += 1
             event = self.delivered.add_update(each)
             if model and each is update and self.delivered.begin_run(update):
-                self._run = model
+                self.run = model
             yield event
 
     def _take_message(self, message: Message, is_last: bool = False) -> Events:

@@ -6,7 +6,6 @@ import asyncio
 from collections.abc import AsyncGenerator, Iterable
 from math import inf
 
-from .._util.timeouts import STEPS
 from ..protocol.chunks import TextDelta
 from ..protocol.errors import A2AError, DeadlineError, InternalError, TransportError
 from ..protocol.lifecycle import UNSUCCESSFUL
@@ -77,13 +76,11 @@ class ReconnectingStream:
         self._failures = 0
         self._is_subscribing_in_vain = False
         self._first: SendMessageRequest | Task | str | None = begins_with
-        self._begin(
-            Turn(begins_with if isinstance(begins_with, str) else begins_with.message.task_id)
-        )
+        task_id = begins_with if isinstance(begins_with, str) else begins_with.message.task_id
+        self.reconciler = Reconciler(Turn(task_id), False, boundaries.note)
 
     def _begin(self, turn: Turn) -> None:
-        is_our_server = self._connection.locator.our_server is not None
-        self.reconciler = Reconciler(turn, is_our_server, self._boundaries.note)
+        self.reconciler.open(turn, self._connection.locator.our_server is not None)
 
     def carry_on_from(self, answer: Task, turn: Turn, deadline: Deadline) -> None:
         """For a blocking send that came back before its turn was over, or with no answer."""
@@ -92,32 +89,32 @@ class ReconnectingStream:
 
     async def events(self) -> AsyncGenerator[StreamEvent, None]:
         self._deadline = deadline = self._deadline or Deadline(self._timeout)
-        watch, silence = self._watch, self._watch.silence
-        while self.reconciler.state is not OVER:
+        reconciler, watch, silence = self.reconciler, self._watch, self._watch.silence
+        while reconciler.state is not OVER:
             source, is_resuming = None, self._first is None
-            before = self.reconciler.updates_delivered
+            before = reconciler.updates_delivered
             try:
                 opened = await deadline.bound(self._open(), self.last_error)
-                reconciler = self.reconciler
                 if isinstance(opened, EventSource):
-                    source, take = opened, reconciler.take
+                    source, add_delta = opened, reconciler.delivered.add_delta
                     watch.begin(source, self._connection.locator.our_server, deadline)
                     arrivals = source.ready or ()
                     while True:
                         for arrival in arrivals:
-                            if type(arrival) is not TextDelta:
-                                watch.note(arrival, reconciler)
-                                if arrival is None:
-                                    continue
-                            for event in take(arrival):
+                            if type(arrival) is TextDelta and arrival.model is reconciler.run:
+                                yield add_delta(arrival)
+                                continue
+                            watch.note(arrival, reconciler)
+                            for event in reconciler.take(arrival) if arrival else ():
                                 yield event
                             if not reconciler.is_listening:
                                 break
                         if not (reconciler.is_listening and source.is_open):
                             break
-                        silence.steps_left = STEPS
-                        arrivals = source.decode(await source.receive())
-                        silence.steps_left = inf
+                        silence.seconds_left = watch.allowed
+                        received = await source.receive()
+                        silence.seconds_left = inf
+                        arrivals = source.decode(received) if received else source.finish()
                     await source.linger()
                     self._is_subscribing_in_vain = (
                         is_resuming and reconciler.updates_delivered == before
@@ -137,10 +134,10 @@ class ReconnectingStream:
                     raise
                 self._raise_unless_passing(source.explain(error), error)
             finally:
-                self.reconciler.cut()
+                reconciler.cut()
                 if source:
-                    self._hang_up(source, self.reconciler.updates_delivered != before)
-        if (fold := self.reconciler.delivered.fold) and fold.status.state in UNSUCCESSFUL:
+                    self._hang_up(source, reconciler.updates_delivered != before)
+        if (fold := reconciler.delivered.fold) and fold.status.state in UNSUCCESSFUL:
             raise RemoteTaskError(fold.snapshot())
 
     def _hang_up(self, source: EventSource, has_brought_news: bool) -> None:

@@ -6,7 +6,7 @@ import asyncio
 from math import inf
 
 from .._util.clock import Clock
-from .._util.timeouts import Countdown
+from .._util.countdown import Countdown
 from ..protocol.chunks import TextDelta
 from ..protocol.errors import A2AError
 from ..protocol.identity import OurServer
@@ -19,6 +19,8 @@ from .transports.base import Arrival, EventSource, SilenceError
 
 # A stream should end after its one message (3.1.2). Some send more, and a few stay open.
 _NEXT_MESSAGE_SECONDS = 3.0
+# Not infinity, which says that the stream is not waiting.
+_NO_LIMIT = 1e12
 
 
 class NoMoreMessages(A2AError):
@@ -28,16 +30,25 @@ class NoMoreMessages(A2AError):
 class ConnectionWatch:
     """Aborts a connection when its time is up. One stream's connections share one, in turn.
 
-    The stream restarts `silence` before each wait for the agent, and holds it at infinity between
-    them, so that a slow reader is not taken for a silent agent.
+    The stream sets `silence` to what is `allowed` before each wait for the agent, and to infinity
+    after it, so that a slow reader is not taken for a silent agent.
     """
 
-    __slots__ = ("_alarm", "_clock", "_next_message", "_rhythm", "_source", "_stated", "silence")
+    __slots__ = (
+        "_alarm",
+        "_clock",
+        "_next_message",
+        "_rhythm",
+        "_source",
+        "_stated",
+        "allowed",
+        "silence",
+    )
 
     _source: EventSource
 
     def __init__(self, clock: Clock) -> None:
-        self.silence = Countdown()
+        self.silence, self.allowed = Countdown(), _NO_LIMIT
         self._clock = clock
         self._rhythm = HeartbeatRhythm()
         self._stated: float | None = None
@@ -54,9 +65,9 @@ class ConnectionWatch:
         self._allow(self.silence_seconds(server))
 
     def _allow(self, seconds: float | None) -> None:
-        source = self._source
-        self.silence.start(seconds, lambda: source.abort(SilenceError.after(seconds or 0)))
-        self.silence.steps_left = inf
+        source, self.allowed = self._source, seconds or _NO_LIMIT
+        if seconds:
+            self.silence.start(inf, lambda: source.abort(SilenceError.after(seconds)))
 
     def note(self, arrival: Arrival | None, reconciler: Reconciler) -> None:
         """Comes before the reconciler takes it. None is a ping."""
@@ -74,7 +85,7 @@ class ConnectionWatch:
         def give_up() -> None:
             if reconciler.state is not REPLYING or reconciler.expects_more_messages:
                 return
-            if self.silence.steps_left == inf:
+            if self.silence.seconds_left == inf:
                 self._wait_for_next_message(reconciler)
             else:
                 self._source.abort(NoMoreMessages())

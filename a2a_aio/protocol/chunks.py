@@ -6,17 +6,18 @@ The server holds such a run as `TextChunks`, and a reader gives each chunk as a 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 from msgspec.structs import replace
 
 from .model import Artifact, Event, Part, TaskArtifactUpdateEvent
-from .sse import escape_line_ends
+from .sse import SSEParser, escape_line_ends
 from .wire import Wire, encode, json_lines
 
 # A quote inside a JSON string is escaped, so this finds nothing in an id or in the text itself.
 _TEXT_VALUE = re.compile(rb'"text" *: *("(?:[^"\\]++|\\.)*+")')
+_FRAME = b"data: %b\n\n"
 _decode_text = msgspec.json.Decoder(str).decode
 
 
@@ -89,26 +90,48 @@ class ChunkReader:
     string is the text. From then on it is all that needs reading.
     """
 
-    __slots__ = ("_after", "_before", "_last_text", "_model", "_read")
+    __slots__ = ("_after", "_before", "_last_text", "_model", "_parser", "_read")
 
-    def __init__(self, read: Callable[[bytes], Event | None]) -> None:
+    def __init__(
+        self, read: Callable[[bytes], Event | None], max_event_bytes: int = 256 * 2**20
+    ) -> None:
         self._read = read
-        # Of the last chunk that was read in full.
+        self._parser = SSEParser(max_event_bytes)
+        # The last chunk that was read in full, as a server-sent event, on each side of its text.
         self._before = self._after = b""
         self._last_text = ""
         # That chunk, if it has proved a run.
         self._model: TaskArtifactUpdateEvent | None = None
 
-    def read(self, json: bytes) -> Event | TextDelta | None:
+    def feed(self, data: bytes) -> Iterable[Event | TextDelta | None]:
+        """Takes the stream's bytes. It is lazy, so an error waits for the events before it.
+
+        None stands for what servers put between events, such as a ping.
+        """
+        # Paced chunks come one at a time, and need no parser to tell them apart.
+        if self._parser.is_between_events and (delta := self._as_delta(data)) is not None:
+            return (delta,)
+        if events := self._parser.feed(data):
+            return map(self.read, events)
+        # A line that begins with a colon is a comment.
+        return (None,) if data.startswith(b":") else ()
+
+    def _as_delta(self, frame: bytes) -> TextDelta | None:
         before, after = self._before, self._after
-        if self._model is not None and json.startswith(before) and json.endswith(after):
+        if self._model is not None and frame.startswith(before) and frame.endswith(after):
             try:
-                return TextDelta(self._model, _decode_text(json[len(before) : -len(after)]))
+                return TextDelta(self._model, _decode_text(frame[len(before) : -len(after)]))
             except ValueError:
                 pass
+        return None
+
+    def read(self, json: bytes) -> Event | TextDelta | None:
+        """Takes the data of one event."""
+        if (delta := self._as_delta(_FRAME % json)) is not None:
+            return delta
         event, self._model = self._read(json), None
-        if (sample := _only_text(event)) and (around := _around_text(json)):
-            if around == (before, after) and sample != self._last_text:
+        if (sample := _only_text(event)) and (around := _around_text(_FRAME % json)):
+            if around == (self._before, self._after) and sample != self._last_text:
                 assert type(event) is TaskArtifactUpdateEvent
                 self._model = event
             (self._before, self._after), self._last_text = around, sample

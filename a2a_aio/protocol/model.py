@@ -94,6 +94,8 @@ def as_part(content: Any) -> Part:
 
 def as_parts(content: Any) -> list[Part]:
     """A list that holds a part or a file is a list of parts. One of plain JSON is a data part."""
+    if type(content) is str:
+        return [Part(content)]
     kinds = (Part, bytes, bytearray, memoryview)
     if isinstance(content, list | tuple) and any(isinstance(item, kinds) for item in content):
         return list(map(as_part, content))
@@ -206,6 +208,12 @@ def is_partial(item: Artifact | Message) -> bool:
     return bool(metadata and metadata.get(_ADK_PARTIAL) is True)
 
 
+def _without_previews(artifacts: list[Artifact]) -> list[Artifact]:
+    """A preview counts only while there is no other text."""
+    has_text = any(each.text for each in artifacts if not is_partial(each))
+    return [each for each in artifacts if not is_partial(each) or (each.text and not has_text)]
+
+
 class TaskStatus(Model, frozen=True):
     state: TaskState
     message: Message | None = None
@@ -231,13 +239,13 @@ class Task(_Content, frozen=True, kw_only=True):
     @property
     def output(self) -> list[Artifact]:
         """The artifacts of the latest turn."""
-        earlier = earlier_artifacts(self.metadata)
-        latest = [artifact for artifact in self.artifacts if artifact.artifact_id not in earlier]
-        if not any(map(is_partial, latest)):
-            return latest
-        # A preview counts only while there is no other text.
-        has_text = any(each.text for each in latest if not is_partial(each))
-        return [each for each in latest if not is_partial(each) or (each.text and not has_text)]
+        latest = self.artifacts.copy()
+        if self.metadata and (earlier := earlier_artifacts(self.metadata)):
+            latest = [artifact for artifact in latest if artifact.artifact_id not in earlier]
+        for artifact in latest:
+            if is_partial(artifact):
+                return _without_previews(latest)
+        return latest
 
     @property
     def output_text(self) -> str:

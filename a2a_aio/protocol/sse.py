@@ -23,13 +23,20 @@ def escape_line_ends(json: bytes) -> bytes:
 class SSEParser:
     """Takes a stream's bytes, split anywhere, and gives the data of each complete event."""
 
-    __slots__ = ("_after_cr", "_head", "_max_event_bytes", "_pending", "_pending_bytes")
+    __slots__ = (
+        "_after_cr",
+        "_head",
+        "_max_event_bytes",
+        "_pending",
+        "_pending_bytes",
+        "is_between_events",
+    )
 
     def __init__(self, max_event_bytes: int = 256 * 2**20) -> None:
         self._max_event_bytes = max_event_bytes
         self._pending: list[bytes] = []
         self._pending_bytes = 0
-        self._after_cr = False
+        self._after_cr = self.is_between_events = False
         # The first bytes, until it is clear whether they are a byte order mark.
         self._head: bytes | None = b""
 
@@ -52,6 +59,7 @@ class SSEParser:
             chunk = b"".join((*pending, chunk))
             self._pending, self._pending_bytes = [], 0
         blocks = chunk.split(b"\n\n")
+        self.is_between_events = not self._after_cr
         if rest := blocks.pop():
             self._hold(rest)
         events = []
@@ -64,6 +72,7 @@ class SSEParser:
 
     def _hold(self, piece: bytes) -> None:
         if piece:
+            self.is_between_events = False
             self._pending.append(piece)
             self._pending_bytes += len(piece)
             if self._pending_bytes > self._max_event_bytes:

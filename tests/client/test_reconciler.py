@@ -60,9 +60,12 @@ def test_only_another_server_may_follow_a_message_with_more():
 def test_an_endless_stream_is_refused():
     reconciler, model = new_reconciler(), update("a", Part("x"))
     delta = TextDelta(model, "x" * 2**22)
-    states_after(reconciler, START, model, *[delta] * (MAX_TURN_BYTES // 2**22 - 1))
+    states_after(reconciler, START, model, delta)
+    assert reconciler.run is model
+    for _ in range(MAX_TURN_BYTES // 2**22 - 2):
+        reconciler.delivered.add_delta(delta)
     with pytest.raises(InvalidAgentResponseError, match=f"limit of {MAX_TURN_BYTES} bytes"):
-        reconciler.take(delta)
+        reconciler.delivered.add_delta(delta)
 
 
 def test_what_is_replaced_no_longer_counts_against_the_limit():

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol
 import msgspec
 from yarl import URL
 
-from ..._util.timeouts import PeerTimeout
+from ..._util.countdown import Countdown
 from ...protocol.card import JSONRPC
 from ...protocol.chunks import TextDelta
 from ...protocol.errors import A2AError, TransportError
@@ -47,7 +47,7 @@ class Call(msgspec.Struct, gc=False):
     added: dict[str, str] = {}
     # How long a try may hear nothing, and the timer that holds the present try to that.
     silence_seconds: float | None = None
-    timer: PeerTimeout | None = None
+    timer: Countdown | None = None
     has_heard_heartbeat: bool = False
     # For a send: whether an earlier try may have reached the agent.
     may_have_run: bool = False
@@ -56,21 +56,24 @@ class Call(msgspec.Struct, gc=False):
     def allow_silence(self, more_seconds: float = 0) -> None:
         """Starts the wait afresh."""
         if self.timer and self.silence_seconds:
-            self.timer.restart(self.silence_seconds + more_seconds)
+            self.timer.seconds_left = self.silence_seconds + more_seconds
 
 
 class EventSource:
     """One stream from the agent. This base class is one that has only the events it was given.
 
-    Take what is `ready`. Then, while it `is_open`, `decode` what `receive` gives. The caller
-    awaits `receive` itself, since each coroutine in between would cost every chunk a resume.
+    Take what is `ready`. Then, while it `is_open`, `decode` what `receive` gives, or `finish`
+    if that is nothing. The caller awaits `receive` itself, since each coroutine in between would
+    cost every chunk a resume.
     """
 
-    __slots__ = ("is_open", "is_repeat", "ready", "receive", "server")
+    __slots__ = ("decode", "is_open", "is_repeat", "ready", "receive", "server")
 
     # What `receive` may raise besides an `A2AError`.
     failures: ClassVar[tuple[type[Exception], ...]] = ()
     receive: Callable[[], Awaitable[Any]]
+    # None stands for what servers put between events, such as a ping.
+    decode: Callable[[Any], Iterable[Arrival | None]]
 
     def __init__(self, *events: Event) -> None:
         self.ready: Iterable[Arrival | None] | None = events
@@ -79,9 +82,9 @@ class EventSource:
         self.is_repeat = False
         self.server: OurServer | None = None
 
-    def decode(self, received: Any) -> Iterable[Arrival | None]:
-        """None stands for what servers put between events, such as a ping."""
-        raise NotImplementedError
+    def finish(self) -> Iterable[Arrival | None]:
+        """Closes it, and gives any event that its end completes."""
+        return ()
 
     def explain(self, failure: Exception) -> A2AError:
         raise NotImplementedError

@@ -57,8 +57,14 @@ async def read_body(
     response: aiohttp.ClientResponse, call: Call | None = None, limit: int = MAX_RESPONSE_BYTES
 ) -> bytes:
     """The whole body. The connection is given up however this ends."""
-    chunks, size = [], 0
+    content, size = response.content, 0
+    chunks: list[bytes] = []
     try:
+        # Most bodies have come whole with their headers.
+        if content.is_eof() and content.total_bytes <= limit and not content.exception():
+            chunks.append(content.read_nowait())
+            if content.at_eof():
+                return chunks[0]
         while chunk := await read_some(response):
             chunks.append(chunk)
             size += len(chunk)
@@ -66,12 +72,13 @@ async def read_body(
                 raise InvalidAgentResponseError(
                     f"{describe(response)} with more than the limit of {limit} bytes"
                 )
-            if response.content.at_eof():
+            if content.at_eof():
                 break
             if call:
                 call.allow_silence()
                 # Our server keeps a slow answer alive with whitespace.
                 call.has_heard_heartbeat |= chunk.isspace()
     finally:
-        response.release()
+        if not response.closed:
+            response.release()
     return b"".join(chunks)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import socket
 from base64 import b64encode
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from typing import Any
 
 import aiohttp
@@ -140,7 +140,7 @@ class Http:
         await self.login.close()
         await self._own_sessions.close()
 
-    async def request(
+    def request(
         self,
         method: str,
         url: URL,
@@ -148,14 +148,26 @@ class Http:
         body: bytes | None,
         headers: Headers | None,
         is_card: bool = False,
-    ) -> aiohttp.ClientResponse:
+    ) -> Awaitable[aiohttp.ClientResponse]:
         """`protocol` goes anywhere; `headers` are the user's."""
         if self.extension_headers and not is_card:
             protocol = {**protocol, **self.extension_headers}
         private = self._private | _checked(headers) if headers else self._private
+        if "authorization" in private or self.login.credentials is None:
+            return self._request(method, url, protocol, body, private, is_card)
+        return self._request_logged_in(method, url, protocol, body, private, is_card)
+
+    async def _request_logged_in(
+        self,
+        method: str,
+        url: URL,
+        protocol: Headers,
+        body: bytes | None,
+        private: dict[str, str],
+        is_card: bool,
+    ) -> aiohttp.ClientResponse:
         login = self.login
-        if "authorization" in private or login.credentials is None:
-            return await self._request(method, url, protocol, body, private, is_card)
+        assert login.credentials is not None
         # Cards are mostly public, and one may be what says where tokens come from.
         token = {} if is_card else {"authorization": await login.authorization()}
         response = await self._request(method, url, protocol, body, private | token, is_card)
@@ -192,7 +204,8 @@ class Http:
                 sent = dict(protocol)
             if self._closed or (self._given_session and self._given_session.closed):
                 raise UsageError("the client is closed")
-            session = self._given_session or await self._own_sessions.get()
+            sessions = self._own_sessions
+            session = self._given_session or sessions.current() or await sessions.get()
             try:
                 response = await session.request(
                     method,

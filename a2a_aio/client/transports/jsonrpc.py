@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from functools import cache
 from itertools import count
 from operator import attrgetter
 from typing import Any
@@ -43,14 +44,14 @@ class JsonRpcTransport(HttpTransport):
             params = msgspec.structs.replace(params, tenant=endpoint.tenant)
         body = _body(wire.method(operation), wire.write(params))
         self._allow_for_upload(call, body)
-        protocol = _protocol_headers(endpoint, SSE if operation.streams else JSON) | call.added
+        protocol = _protocol_headers(wire.version, SSE if operation.streams else JSON) | call.added
         return self._http.request("POST", endpoint.url, protocol, body, call.headers)
 
     async def call_raw(
         self, endpoint: Endpoint, method: str, params: Any, headers: Headers | None
     ) -> dict[str, Any]:
         """The response as it came, error or not. Of a stream, the first."""
-        protocol, body = _protocol_headers(endpoint, JSON), _body(method, params)
+        protocol, body = _protocol_headers(endpoint.wire.version, JSON), _body(method, params)
         response = await self._http.request("POST", endpoint.url, protocol, body, headers)
         if response.content_type != SSE:
             return reply_in(response, await read_body(response))
@@ -71,5 +72,6 @@ def _body(method: str, params: Any) -> bytes:
         raise unwritable(error) from error
 
 
-def _protocol_headers(endpoint: Endpoint, accept: str) -> dict[str, str]:
-    return {"content-type": JSON, "accept": accept, VERSION_HEADER.lower(): endpoint.wire.version}
+@cache
+def _protocol_headers(version: str, accept: str) -> dict[str, str]:
+    return {"content-type": JSON, "accept": accept, VERSION_HEADER.lower(): version}

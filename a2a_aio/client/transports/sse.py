@@ -14,14 +14,13 @@ from ...auth.fetching import NETWORK_ERRORS
 from ...protocol.chunks import ChunkReader
 from ...protocol.errors import A2AError, InvalidAgentResponseError
 from ...protocol.identity import SERVER_HEADER, our_server_in_header
-from ...protocol.sse import SSE, SSEParser
+from ...protocol.sse import SSE
 from .base import Arrival, Call, EventSource
 from .bodies import MAX_RESPONSE_BYTES, cut, describe, read_body, read_some
 from .responses import Form, read_event, read_only_event
 
 # How long the end of a body may trail its closing event, for the connection to be used again.
 _LINGER_SECONDS = 0.05
-_NO_EVENT = (None,)
 
 
 async def open_events(response: ClientResponse, form: Form, call: Call) -> EventSource:
@@ -33,7 +32,8 @@ async def open_events(response: ClientResponse, form: Form, call: Call) -> Event
         if response.content_type != SSE:
             raise InvalidAgentResponseError(f"{describe(response)} where {SSE} was expected")
         while source.is_open and not source.ready:
-            arrived = filter(None, source.decode(await read_some(response)))
+            received = await read_some(response)
+            arrived = filter(None, source.decode(received) if received else source.finish())
             if first := next(arrived, None):
                 source.ready = chain([first], arrived)
             call.allow_silence()
@@ -44,7 +44,7 @@ async def open_events(response: ClientResponse, form: Form, call: Call) -> Event
 
 
 class _SSESource(EventSource):
-    __slots__ = ("_parse", "_read", "_response")
+    __slots__ = ("_response",)
 
     failures = NETWORK_ERRORS
 
@@ -54,20 +54,13 @@ class _SSESource(EventSource):
         if mark := response.headers.get(SERVER_HEADER):
             self.server = our_server_in_header(mark)
         self._response = response
-        self._parse = SSEParser(MAX_RESPONSE_BYTES).feed
-        self._read = ChunkReader(partial(read_event, form)).read
+        self.decode = ChunkReader(partial(read_event, form), MAX_RESPONSE_BYTES).feed
 
-    def decode(self, received: bytes) -> Iterable[Arrival | None]:
-        """Lazy, so that an error waits its turn behind the events that came before it."""
-        if frames := self._parse(received):
-            return map(self._read, frames)
-        if received:
-            # A line that begins with a colon is a comment, which servers send as a ping.
-            return _NO_EVENT if received.startswith(b":") else ()
+    def finish(self) -> Iterable[Arrival | None]:
         self.close()
         # Some servers leave out the last blank line. Half an event is only a cut.
         with suppress(InvalidAgentResponseError):
-            return list(map(self._read, self._parse(b"\n\n")))
+            return list(self.decode(b"\n\n"))
         return ()
 
     def explain(self, failure: Exception) -> A2AError:
