@@ -61,6 +61,7 @@ if TYPE_CHECKING:
     )
     from .client import A2AClient, Conversation, Stream, StreamEvent
     from .engine.context import Context, Handler
+    from .engine.durable import StepError, Suspended, durable
     from .engine.endings import AuthRequired, InputRequired, TaskFailed, TaskRejected
     from .engine.limits import Limits
     from .push.posting import PushNotifications
@@ -75,6 +76,7 @@ else:
             " JWTValidator Public ScopeError TokenError",
             ".client": "A2AClient Conversation Stream StreamEvent",
             ".engine.context": "Context Handler",
+            ".engine.durable": "StepError Suspended durable",
             ".engine.endings": "AuthRequired InputRequired TaskFailed TaskRejected",
             ".engine.limits": "Limits",
             ".server": "A2AServer create_app",
@@ -131,9 +133,11 @@ __all__ = [
     "RemoteTaskError",
     "Role",
     "ScopeError",
+    "StepError",
     "StoreError",
     "Stream",
     "StreamEvent",
+    "Suspended",
     "Task",
     "TaskArtifactUpdateEvent",
     "TaskFailed",
@@ -150,4 +154,5 @@ __all__ = [
     "UsageError",
     "VersionNotSupportedError",
     "create_app",
+    "durable",
 ]

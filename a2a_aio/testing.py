@@ -5,32 +5,55 @@ from __future__ import annotations
 import asyncio
 import secrets
 from collections import deque
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple, Unpack
 
 from aiohttp import web
 
+from ._util.arguments import listed
 from ._util.clock import Clock
 from .auth import JWTValidator, TokenSigner
 from .client import A2AClient
 from .engine.context import Context, Handler
+from .engine.durable import Rehearsal, is_durable
 from .engine.endings import TaskFailed
 from .engine.limits import Limits
+from .protocol.errors import UsageError
 from .protocol.model import Message
 from .server import create_app
+from .server.http.app import agents_of
 from .server.options import Options
 
 __all__ = ["Clock", "FakeAgent", "Pause", "Progress", "Tokens", "connect", "serve"]
 
 
 @asynccontextmanager
-async def serve(handler: Handler, **options: Unpack[Options]) -> AsyncIterator[str]:
-    """Serves a handler on a free loopback port, on a memory store, and gives its URL."""
+async def serve(
+    handler: Handler,
+    *,
+    crash_after: Iterable[str] | bool = False,
+    skip_sleeps: bool = False,
+    signals: Mapping[str, Any] | None = None,
+    **options: Unpack[Options],
+) -> AsyncIterator[str]:
+    """Serves a handler on a free loopback port, on a memory store, and gives its URL.
+
+    A durable handler is stopped and run again after each step named in `crash_after`, or after
+    every step if that is True. With `skip_sleeps`, each `ctx.sleep` is over at once. Every task
+    gets the `signals`, by name.
+    """
+    if (crash_after or skip_sleeps or signals) and not is_durable(handler):
+        raise UsageError("`crash_after`, `skip_sleeps` and `signals` are for a @durable handler")
     options.setdefault("store", "memory://")
     options.setdefault("limits", Limits(shutdown_grace_seconds=0))
-    runner = web.AppRunner(create_app(handler, **options), access_log=None)
+    runner = web.AppRunner(app := create_app(handler, **options), access_log=None)
     await runner.setup()
+    names = [] if isinstance(crash_after, bool) else listed(crash_after)
+    rehearsal = Rehearsal(
+        lambda name: crash_after is True or name in names, skip_sleeps, signals or {}
+    )
+    agents_of(app)[0]._agent.handler.check_running().rehearse(rehearsal)
     try:
         await web.TCPSite(runner, "127.0.0.1", 0).start()
         yield f"http://127.0.0.1:{runner.addresses[0][1]}"
@@ -40,11 +63,19 @@ async def serve(handler: Handler, **options: Unpack[Options]) -> AsyncIterator[s
 
 @asynccontextmanager
 async def connect(
-    handler: Handler, *, auth_token: str | None = None, **options: Unpack[Options]
+    handler: Handler,
+    *,
+    auth_token: str | None = None,
+    crash_after: Iterable[str] | bool = False,
+    skip_sleeps: bool = False,
+    signals: Mapping[str, Any] | None = None,
+    **options: Unpack[Options],
 ) -> AsyncIterator[A2AClient]:
     """As `serve`, but gives a client. It does not retry, so a refusal shows at once."""
     async with (
-        serve(handler, **options) as url,
+        serve(
+            handler, crash_after=crash_after, skip_sleeps=skip_sleeps, signals=signals, **options
+        ) as url,
         A2AClient(url, auth_token=auth_token, retries=0) as client,
     ):
         yield client

@@ -94,7 +94,7 @@ def _load(target: str, is_watched: bool) -> Any:
 
 
 def _application(target: Any, args: argparse.Namespace) -> web.Application:
-    names = ("name", "namespace", "store", "url", "retention")
+    names = ("name", "namespace", "store", "url", "retention", "concurrency")
     options = {name: value for name in names if (value := getattr(args, name))}
     if not isinstance(target, web.Application | A2AServer):
         if args.public and auth_flags.key_sources(args):

@@ -69,6 +69,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="AGE",
         help="delete tasks that finished this long ago, such as 30d; default: keep them",
     )
+    parser.add_argument(
+        "--concurrency",
+        type=up_to(10**9, int),
+        metavar="N",
+        help="tasks that each process runs at once; the rest wait in the store",
+    )
     parser.add_argument("--public", action="store_true", help="serve anyone, with no token")
     parser.add_argument("--name", help="the agent's name, in its card")
     parser.add_argument("--namespace", help="keeps its tasks in the store; default: its name")

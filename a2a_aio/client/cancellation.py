@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from .._util.current import current_step
 from ..protocol.chunks import TextDelta
 from ..protocol.errors import A2AError, TaskNotCancelableError, TaskNotFoundError, TransportError
 from ..protocol.hints import TIMEOUT
@@ -20,7 +21,7 @@ from ..protocol.operations import (
     SendMessageRequest,
     TaskRequest,
 )
-from .connection import AgentConnection, new_send
+from .connection import AgentConnection
 from .deadline import Deadline
 from .transports.base import Call, EventSource, Headers
 
@@ -44,18 +45,24 @@ class Cancellations:
         self._jobs: set[asyncio.Task[None]] = set()
 
     async def cancel(self, task_id: str, headers: Headers | None = None) -> None:
-        await asyncio.wait([self._start(self._cancel(task_id, headers))], timeout=WAIT_SECONDS)
+        if not _will_rejoin():
+            await asyncio.wait([self._start(self._cancel(task_id, headers))], timeout=WAIT_SECONDS)
 
     def cancel_when_named(self, opening: _Opening, headers: Headers | None) -> None:
         """Takes over a send that has no answer yet. Its first event says what to cancel."""
-        self._start(self._cancel_first_named(opening, headers))
+        if _will_rejoin():
+            opening.cancel()
+        else:
+            self._start(self._cancel_first_named(opening, headers))
 
     async def send_or_cancel(self, request: SendMessageRequest, deadline: Deadline) -> Event:
         """A blocking send to an agent that honours idempotency keys. Giving up cancels its task."""
-        call, task_id = new_send(SEND, request, None), request.message.task_id
+        call, task_id = self._connection.new_send(SEND, request, None), request.message.task_id
         try:
             answer: StreamResponse = await deadline.bound(self._connection.send(call))
         except asyncio.CancelledError:
+            if _will_rejoin():
+                raise
             work = self._cancel(task_id, None) if task_id else self._cancel_sent(call)
             await asyncio.wait([self._start(work)], timeout=WAIT_SECONDS)
             raise
@@ -111,6 +118,12 @@ class Cancellations:
 
     async def _cancel(self, task_id: str, headers: Headers | None) -> None:
         await self._connection.call(Call(CANCEL, TaskRequest(task_id), headers))
+
+
+def _will_rejoin() -> bool:
+    """A step that is handed over has not given up its remote tasks. Its rerun goes on with them."""
+    step = current_step.get()
+    return step is not None and step.will_run_again
 
 
 async def _logged(work: Coroutine[Any, Any, None]) -> None:

@@ -32,7 +32,7 @@ from ..protocol.reading import convert
 from .answers import lacks_answer, last_word, with_answer
 from .boundaries import Turn, TurnBoundaries
 from .cancellation import Cancellations
-from .connection import AgentConnection, new_send
+from .connection import AgentConnection
 from .conversation import Conversation
 from .deadline import Deadline
 from .endpoints import pins_for
@@ -230,7 +230,7 @@ class A2AClient:
         turn = await deadline.bound(
             begin_turn(self._connection, self._boundaries, request, headers)
         )
-        call = new_send(operations.SEND, request, headers)
+        call = self._connection.new_send(operations.SEND, request, headers)
         answer = (await deadline.bound(self._connection.send(call))).event
         if blocking and (stream := self._rest_of_turn(answer, turn, request, headers, deadline)):
             async for _ in stream:

@@ -11,6 +11,7 @@ from typing import Any
 
 from .._util.clock import Clock
 from .._util.countdown import Countdown
+from .._util.current import current_step
 from .._util.observer import Activity, Observer, inherited_observers, observed
 from .._util.urls import origin
 from ..protocol.card import JSONRPC, REST, AgentCard
@@ -38,7 +39,7 @@ from ..protocol.operations import (
 )
 from ..protocol.reading import convert_card
 from ..protocol.stamps import new_id
-from ..protocol.wire import IDEMPOTENCY_HEADER, V1
+from ..protocol.wire import IDEMPOTENCY_HEADER, V1, fingerprint
 from .endpoints import Pins, endpoints_of
 from .locator import AgentLocator
 from .retries import Patience, Retries
@@ -69,10 +70,6 @@ def _new_key() -> str:
     return f"{time_ns():x}{urandom(10).hex()}"
 
 
-def new_send(operation: Operation, request: SendMessageRequest, headers: Headers | None) -> Call:
-    return Call(operation, request, headers, {_KEY: _new_key()})
-
-
 class AgentConnection:
     """Owns a client's transports. All that the client asks of its agent goes through here."""
 
@@ -95,6 +92,17 @@ class AgentConnection:
             JSONRPC: self._json_rpc,
             REST: RestTransport(http),
         }
+
+    def new_send(
+        self, operation: Operation, request: SendMessageRequest, headers: Headers | None
+    ) -> Call:
+        """In a step, its key is one that a rerun will use too, and so rejoin the same task."""
+        key = None
+        if step := current_step.get():
+            # A message that cannot be written is refused further on.
+            with suppress(TypeError, ValueError, RecursionError):
+                key = step.stable_id(f"{self.http.url} {fingerprint(request.message)}")
+        return Call(operation, request, headers, {_KEY: key or _new_key()})
 
     def quick_call(
         self, operation: Operation, params: Any, headers: Headers | None, has_deadline: bool = False

@@ -28,7 +28,7 @@ from ..protocol.operations import (
 )
 from ..protocol.wire import V03
 from .boundaries import Turn, TurnBoundaries
-from .connection import AgentConnection, new_send
+from .connection import AgentConnection
 from .retries import is_away
 from .transports.base import Call, EventSource, Headers, SilenceError
 
@@ -83,13 +83,15 @@ class Opener:
         if connection.may_stream and self.uses_streams:
             with suppress(UnsupportedOperationError, MethodNotFoundError):
                 source: EventSource = await connection.send(
-                    new_send(STREAM, request, self._headers)
+                    connection.new_send(STREAM, request, self._headers)
                 )
                 return source
         if at_once:
             options = request.configuration or SendMessageConfiguration()
             request = replace(request, configuration=replace(options, return_immediately=True))
-        answer: Event = (await connection.send(new_send(SEND, request, self._headers))).event
+        answer: Event = (
+            await connection.send(connection.new_send(SEND, request, self._headers))
+        ).event
         return answer
 
     async def subscribe(

@@ -13,6 +13,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from .._util.current import current_step
 from ..client import A2AClient
 from ..client.client import message_of
 from ..protocol.errors import TaskNotFoundError
@@ -29,8 +30,10 @@ def _mark(owner: str, salt: str) -> str:
 
 
 def marked(content: Any, owner: str) -> Message:
-    message = message_of(content, None, None)
-    return replace(message, metadata=(message.metadata or {}) | {MARK: _mark(owner, new_id())})
+    message, step = message_of(content, None, None), current_step.get()
+    # A step that runs again must send the very same message, to rejoin its task.
+    salt = step.stable_id(f"{MARK} {message.text}") if step else new_id()
+    return replace(message, metadata=(message.metadata or {}) | {MARK: _mark(owner, salt)})
 
 
 # For agents that keep no history: the owners of recent paused tasks, by agent's URL and task id.

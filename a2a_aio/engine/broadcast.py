@@ -129,6 +129,10 @@ class Broadcast:
     def audience(self) -> int:
         return len(self._readers) + len(self._waiters)
 
+    @property
+    def has_readers(self) -> bool:
+        return bool(self._readers)
+
     def check_room(self, max_subscribers: int) -> None:
         if not self.end and self.audience >= max_subscribers:
             raise Overloaded("the task has all the subscribers that it may (max_subscribers)", 429)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import msgspec
 
 from ..auth.caller import Caller
 from ..protocol.errors import HttpRefusal, InternalError, StoreError
+from ..protocol.model import Metadata
+from ..stores.checkpoints import CALL, Checkpoint
 from .budget import Reservation
 
 MAX_ID_LENGTH = 256
@@ -32,6 +36,26 @@ class Call(msgspec.Struct, frozen=True, gc=False):
             "sending it again may repeat its work"
         )
         return HttpRefusal(503, message, code=InternalError.code)
+
+
+class StoredCall(msgspec.Struct, frozen=True, gc=False):
+    """What a later run needs of the request that began a call. Part of the store format."""
+
+    caller: Caller
+    owner: str
+    caller_key: str
+    tenant: str
+    extensions: frozenset[str]
+    # The request's own.
+    metadata: Metadata | None
+    # Of its message in the task's history, and the turn that the message began.
+    position: int
+    turn: int
+
+    @classmethod
+    def among(cls, checkpoints: Sequence[Checkpoint]) -> StoredCall:
+        latest = next(each for each in reversed(checkpoints) if each.kind == CALL)
+        return msgspec.json.decode(latest.value, type=cls)
 
 
 def is_id(text: str) -> bool:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import hashlib
 import inspect
 import re
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine
 from copy import deepcopy
 from functools import partial
-from typing import Any, TypeVar, overload
+from typing import Any, NoReturn, ParamSpec, TypeVar, overload
 
 from msgspec.structs import replace
 
@@ -20,25 +20,48 @@ from ..protocol.reading import read
 from ..protocol.wire import encode
 from ..stores.layout import CONTENT, StoredTask, Turns, transcript
 from ..stores.records import EVERY_STATE, Query
-from .call import Call, is_id
-from .endings import TaskRejected
+from .call import Call, StoredCall, is_id
+from .endings import InputRequired, TaskRejected
 from .execution import Execution
+from .rerun_output import RerunOutput
+from .step_results import function_behind, streams
+from .steps import Steps, refuse_inside_step
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
 # A UUID, since some frameworks take nothing else as a thread's id. Version 8 is for one's own use.
 _is_private_id = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-8[0-9a-f]{3}-a[0-9a-f-]{16}", re.I).fullmatch
 
 
 class Context:
-    """One turn of one task, as its handler sees it."""
+    """One call of a handler. That is one turn, unless a durable handler uses `ask`."""
 
-    __slots__ = ("_call", "_execution", "_loaded", "_request_metadata", "message")
+    __slots__ = (
+        "_call",
+        "_execution",
+        "_loaded",
+        "_request_metadata",
+        "_rerun",
+        "_steps",
+        "_turn",
+        "message",
+    )
 
     def __init__(
-        self, execution: Execution, call: Call, message: Message, metadata: Metadata | None
+        self,
+        execution: Execution,
+        call: Call | StoredCall,
+        message: Message,
+        metadata: Metadata | None,
+        turn: int,
+        steps: Steps | None = None,
+        rerun: RerunOutput | None = None,
     ) -> None:
         self._execution = execution
+        self._turn = turn
+        self._steps = steps
+        self._rerun = rerun
         self._call = call
         self._request_metadata = metadata
         self._loaded: dict[str, Any] | None = None
@@ -109,12 +132,12 @@ class Context:
     @property
     def history(self) -> list[Message]:
         """This task's messages and questions so far, this turn's message included."""
-        return self._execution.task.history.copy()
+        return self._execution.task.history[: self._steps.history_length if self._steps else None]
 
     @property
     def resumed(self) -> bool:
         """Whether this turn answers a question that an earlier one asked."""
-        return bool(self._execution.turns)
+        return bool(self._turn)
 
     @property
     def state(self) -> dict[str, Any]:
@@ -139,14 +162,72 @@ class Context:
         if not (isinstance(reason, str) and reason.isprintable() and reason):
             raise UsageError("a reason must be a line of text, such as `rate_limited`")
         self._execution.degrade(reason)
+        if self._steps:
+            self._steps.degrade(reason)
 
     def progress(self, text: str | Message) -> None:
         """Tells those who follow the task how it is going. Never waits; any thread may call it."""
-        self._execution.progress(text if isinstance(text, Message) else Message.agent(text))
+        message = text if isinstance(text, Message) else Message.agent(text)
+        (self._rerun or self._execution).progress(message)
 
     async def receive(self) -> Message:
         """The next message that the caller sends while this turn runs."""
+        if self._steps:
+            refuse_inside_step("receive")
         return await self._execution.receive()
+
+    @property
+    def is_cancelled(self) -> bool:
+        """Whether the handler is being stopped for good, and not to be called again later."""
+        return self._execution.is_closing and not self._execution.will_run_again
+
+    @overload
+    def step(  # type: ignore[overload-overlap]
+        self,
+        name: str,
+        function: Callable[P, AsyncIterator[T]],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> AsyncIterator[T]: ...
+    @overload
+    def step(
+        self, name: str, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Coroutine[Any, Any, T]: ...
+    @overload
+    def step(
+        self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Coroutine[Any, Any, T]: ...
+    def step(self, name: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls `function` once, and stores its result for later runs. Raises `StepError`.
+
+        Await it or, if `function` is an async generator, loop over it.
+        """
+        steps = self._steps or self._refuse("step")
+        if not callable(function):
+            raise UsageError(
+                f"the step {name!r} needs a function and its arguments, not the result of a call"
+            )
+        source = function_behind(function)
+        run = steps.stream if streams(source) else steps.run
+        return run(name, function, source, args, kwargs)
+
+    async def ask(self, name: str, question: Any, *, timeout: float | None = None) -> Message:
+        """Pauses the task with a question, and gives the caller's answer. Raises `TimeoutError`."""
+        steps = self._steps or self._refuse("ask")
+        return await steps.ask(name, InputRequired(question).message, timeout)
+
+    async def wait(self, name: str, *, timeout: float | None = None) -> Any:
+        """The value that `server.tasks.signal` gives under that name. Raises `TimeoutError`."""
+        return await (self._steps or self._refuse("wait")).wait(name, timeout)
+
+    async def sleep(self, name: str, seconds: float) -> None:
+        """Goes on that long after it was first called, in whichever process then has room."""
+        await (self._steps or self._refuse("sleep")).sleep(name, seconds)
+
+    @staticmethod
+    def _refuse(what: str) -> NoReturn:
+        raise UsageError(f"ctx.{what} needs a handler that is marked @durable")
 
     async def referenced_tasks(self) -> list[Task]:
         """The caller's own tasks among the message's `referenceTaskIds`."""

@@ -46,6 +46,9 @@ class TaskRejected(Ending):
     state = TaskState.REJECTED
 
 
+ENDINGS = {kind.state: kind for kind in (InputRequired, AuthRequired, TaskFailed, TaskRejected)}
+
+
 def ending_in(error: BaseException) -> Ending | None:
     """The ending that was raised, even in a `TaskGroup`, unless a real error came with it."""
     if isinstance(error, ExceptionGroup) and error.split(Ending)[1] is None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from contextlib import suppress
+from math import inf
 from time import monotonic
 
 from msgspec import Raw
@@ -29,23 +30,29 @@ from ..protocol.operations import (
 )
 from ..protocol.sizes import task_bytes
 from ..protocol.wire import V03, WIRES
-from ..stores.base import LARGE_BYTES, Store
-from ..stores.layout import CONTENT, StoredTask, direct_reply
-from ..stores.records import HEAD_ONLY, OUTPUT, STATE, Record
+from ..stores.base import LARGE_BYTES
+from ..stores.layout import CONTENT, EVERYTHING, StoredTask, direct_reply
+from ..stores.memory import MemoryStore
+from ..stores.records import HEAD_ONLY, OUTPUT, Record
 from . import listing
 from .adk import reader_type
 from .broadcast import Broadcast, Reader, Superseded
 from .call import Call
 from .context import Context, Handler
+from .durable import Rehearsal
 from .execution import Execution, Executions
 from .finder import TaskFinder, task_of
 from .leases import LeaseKeeper
-from .limits import Limits, Overloaded
-from .mail import send_mail
+from .limits import Overloaded
+from .mail import run_of, send_mail
 from .maintenance import Maintenance
 from .recovery import Recovery
 from .router import MessageRouter, Outbox
 from .scheduler import Scheduler
+from .signals import send_signal
+from .starter import Starter
+from .waiting import WaitingTasks
+from .watcher import StoreWatchers
 
 logger = logging.getLogger("a2a_aio.engine")
 
@@ -63,20 +70,26 @@ _DEFAULTS = SendMessageConfiguration()
 class Engine:
     """Owns one agent's executions and background work, from the store's opening to its closing."""
 
-    def __init__(
-        self, handler: Handler, store: Store, limits: Limits, is_open: bool, retention: float | None
-    ) -> None:
-        self._store = store
-        self._limits = limits
+    def __init__(self, handler: Handler, executions: Executions, retention: float | None) -> None:
+        self._store = store = executions.store
+        self._limits = executions.limits
         self._on_paused_cancel = getattr(handler, "on_paused_cancel", None)
-        self._executions = executions = Executions(store, limits, is_open)
-        recovery = Recovery(executions)
-        self.finder = TaskFinder(executions, recovery)
-        self.scheduler = Scheduler(store)
-        self.scheduler.kinds.append(recovery)
-        self._router = MessageRouter(handler, executions, self.finder, recovery)
+        self._executions = executions
+        self._starter = starter = Starter(handler, executions)
+        watchers = StoreWatchers(store, executions.dispatcher)
+        self._waiting = waiting = WaitingTasks(executions, starter, watchers)
+        recovery = Recovery(executions, waiting)
+        self.finder = TaskFinder(executions, recovery, watchers)
+        self.scheduler = Scheduler(store, executions.is_durable or bool(executions.concurrency))
+        self.scheduler.kinds.append(waiting)
+        kept_seconds = 0 if isinstance(store, MemoryStore) else retention or inf
+        self._router = MessageRouter(
+            starter, executions, self.finder, recovery, waiting, kept_seconds
+        )
         self._maintenance = Maintenance(executions, recovery, retention)
-        self._lease = LeaseKeeper(store, executions.by_id.__contains__, recovery.note_doubt)
+        self._lease = LeaseKeeper(executions, recovery.note_doubt)
+        executions.on_aside = self._keep_streams
+        executions.on_room = self._fill_room if executions.concurrency else None
         # The tasks that the shutdown stopped, and until when their handlers may clean up.
         self._interrupted: list[str] = []
         self._cleanup_deadline = 0.0
@@ -86,24 +99,48 @@ class Engine:
         self._maintenance.start()
         self.scheduler.start()
 
+    def _keep_streams(self, stored: StoredTask, broadcast: Broadcast) -> None:
+        # At a shutdown they are cut, so that their callers go on with another process at once.
+        if not self._executions.is_draining:
+            self.finder.watchers.take_over(stored, broadcast)
+
+    def _fill_room(self) -> None:
+        if self._waiting.has_backlog and self._executions.room:
+            self.scheduler.wake()
+
+    def rehearse(self, rehearsal: Rehearsal) -> None:
+        self._executions.rehearsal = rehearsal
+
+    async def signal(self, task_id: str, name: str, value: object) -> None:
+        await send_signal(self._executions, self.finder, task_id, name, value)
+
     def why_not_ready(self) -> str | None:
         if self._executions.is_draining:
             return "the server is shutting down"
         return "the task store cannot be written" if self._store.failing_since else None
 
     async def drain(self) -> None:
-        """Starts no more turns, lets those running finish for a while, and fails the rest."""
+        """Starts no more turns or steps, and lets those running finish for a while.
+
+        What is left then is handed over if its handler is durable, and otherwise fails.
+        """
         executions = self._executions
         if executions.is_draining:
             return
         executions.is_draining = True
+        for execution in executions.by_id.values():
+            execution.note_shutdown()
         await self._wait_for_executions(monotonic() + self._limits.shutdown_grace_seconds)
         self._cleanup_deadline = monotonic() + self._store.clock.real(_CLEANUP_SECONDS)
         for task_id, execution in list(executions.by_id.items()):
-            if not execution.is_closing:
+            if execution.is_closing:
+                continue
+            self._interrupted.append(task_id)
+            if executions.is_durable:
+                execution.hand_over()
+            else:
                 logger.warning("Task %s has failed: %s", task_id, SHUT_DOWN)
-                self._interrupted.append(task_id)
-                execution.fail(SHUT_DOWN)
+                execution.fail(SHUT_DOWN, is_retryable=True)
         await self._wait_for_executions(self._cleanup_deadline)
         for execution in list(executions.by_id.values()):
             execution.abandon(StoreError("the store could not be written before shutdown"))
@@ -228,7 +265,7 @@ class Engine:
             await store.probe()
         while True:
             # A task that runs here is stopped first, since a large answer may have to wait.
-            kinds = HEAD_ONLY if request.id in self._executions.by_id else CONTENT | STATE
+            kinds = HEAD_ONLY if request.id in self._executions.by_id else EVERYTHING
             found = await self.finder.find(request.id, call, kinds)
             if isinstance(found, Execution):
                 found.close(TaskState.CANCELED, None)
@@ -251,12 +288,18 @@ class Engine:
                 has_asked = True
                 continue
             execution = Execution(self._executions, stored)
+            has_call = execution.call_state is not None
             execution.close(TaskState.CANCELED, None)
             with suppress(Superseded):
                 task = await execution.broadcast.closed()
                 await send_mail(store, head, None)
-                if state.is_paused and self._on_paused_cancel:
-                    ctx = Context(execution, call, stored.task.history[-1], None)
+                if has_call and head.node is None:
+                    self._starter.tell_of_cancel(execution)
+                # An answer that is still in the queue has not reached the handler.
+                is_paused = state.is_paused or (has_call and stored.state and not run_of(head)[2])
+                if is_paused and self._on_paused_cancel:
+                    message, turn = stored.task.history[-1], len(execution.turns)
+                    ctx = Context(execution, call, message, None, turn)
                     cleanup = asyncio.create_task(self._clean_up_after(ctx), name=task.id)
                     self._executions.await_at_shutdown(cleanup)
                 return task

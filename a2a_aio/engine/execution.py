@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from contextlib import suppress
 from contextvars import copy_context
 from enum import StrEnum
 from functools import partial
+from math import inf
 from threading import get_ident
 from time import monotonic
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 from msgspec.structs import replace
@@ -20,9 +22,12 @@ from ..protocol.fold import TaskFold
 from ..protocol.hints import TIMED_OUT
 from ..protocol.lifecycle import PAUSED, TaskState
 from ..protocol.model import (
+    ATTEMPT,
     DEGRADATION_REASON,
+    RETRYABLE,
     Artifact,
     Message,
+    Metadata,
     Part,
     Task,
     TaskArtifactUpdateEvent,
@@ -33,9 +38,11 @@ from ..protocol.sizes import artifact_bytes, message_bytes, part_bytes
 from ..protocol.stamps import format_timestamp
 from ..protocol.wire import encode
 from ..stores.base import Store
+from ..stores.checkpoints import CallState, Checkpoint
 from ..stores.layout import StoredTask
 from ..stores.records import Append, Claim, OutboxRow, Save
 from .broadcast import Broadcast, Dispatcher, Superseded
+from .durable import Rehearsal
 from .endings import TaskFailed
 from .limits import Limits, Overloaded
 from .output import agent_message
@@ -49,33 +56,60 @@ class Phase(StrEnum):
     # The closing status is chosen, and on its way to the store.
     CLOSING = "closing"
     CLOSED = "closed"
+    # The task is on its way to wait in the store, for any process to go on with.
+    LEAVING = "leaving"
+    ASIDE = "aside"
     # This process has let go of the task, and only the store can say how it goes on.
     ABANDONED = "abandoned"
 
 
-_PREPARING, _RUNNING, _CLOSING, _CLOSED, _ABANDONED = Phase
+_PREPARING, _RUNNING, _CLOSING = Phase.PREPARING, Phase.RUNNING, Phase.CLOSING
+_CLOSED, _LEAVING, _ASIDE, _ABANDONED = Phase.CLOSED, Phase.LEAVING, Phase.ASIDE, Phase.ABANDONED
 
 _MOVES: dict[Phase, set[Phase]] = {
-    _PREPARING: {_RUNNING, _CLOSING, _ABANDONED},
-    _RUNNING: {_CLOSING, _ABANDONED},
+    _PREPARING: {_RUNNING, _CLOSING, _LEAVING, _ABANDONED},
+    _RUNNING: {_CLOSING, _LEAVING, _ABANDONED},
     _CLOSING: {_CLOSED, _ABANDONED},
+    _LEAVING: {_ASIDE, _ABANDONED},
     _CLOSED: set(),
+    _ASIDE: set(),
     _ABANDONED: set(),
 }
 
+_LEASE_POLL_SECONDS = 0.02
+
 _decode_state = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+class Waiter(Protocol):
+    """The run of a durable handler, as far as its execution must reach it."""
+
+    def signal(self, checkpoint: Checkpoint) -> None: ...
+
+    def reconsider(self) -> None: ...
+
+
+def text_artifact_id(turn: int) -> str:
+    return f"turn-{turn + 1}"
 
 
 class Executions:
     """The executions that run a handler in this process, and what all executions share."""
 
-    def __init__(self, store: Store, limits: Limits, is_open: bool) -> None:
+    def __init__(
+        self, store: Store, limits: Limits, is_open: bool, is_durable: bool, concurrency: int | None
+    ) -> None:
         self.loop = asyncio.get_running_loop()
         self.thread = get_ident()
         self.store = store
         self.limits = limits
         # Whether callers from other machines get in.
         self.is_open = is_open
+        self.is_durable = is_durable
+        self.concurrency = concurrency
+        self.rehearsal: Rehearsal | None = None
+        # No other process has taken this one's tasks between these two, by `time.monotonic`.
+        self.lease_since = self.lease_until = 0.0
         self.dispatcher = Dispatcher()
         self.write_behind = WriteBehind(store)
         # Oldest first.
@@ -85,28 +119,49 @@ class Executions:
         self.stopping: set[asyncio.Task[None]] = set()
         # Told when a turn is let go and the store may still have it as this process's.
         self.on_doubt: Callable[[str, StoredTask | None, Save | Append | Claim | None], None]
+        # Told when a task has been put aside, and when one has left room for another.
+        self.on_aside: Callable[[StoredTask, Broadcast], None]
+        self.on_room: Callable[[], None] | None = None
         self._of_caller: dict[str, int] = {}
+        self._being_queued: set[str] = set()
 
-    def add(self, execution: Execution) -> None:
+    @property
+    def room(self) -> int:
+        """For how many more tasks a handler may be started."""
+        most = min(self.concurrency or self.limits.max_running_tasks, self.limits.max_running_tasks)
+        return 0 if self.is_draining else max(most - len(self.by_id) + self.being_queued, 0)
+
+    @property
+    def being_queued(self) -> int:
+        return len(self._being_queued)
+
+    def admit(self, execution: Execution, is_queued: bool) -> None:
+        """For a message, which may be refused. One that is queued runs no handler here."""
         limits, running = self.limits, self._of_caller.get(execution.caller_key, 0)
         if self.is_draining:
             raise Overloaded("the server is shutting down")
-        if running >= limits.max_running_per_caller:
+        if is_queued:
+            self._being_queued.add(execution.task.id)
+        elif running >= limits.max_running_per_caller:
             raise Overloaded(
                 f"this caller has {running} tasks running, the limit (max_running_per_caller)", 429
             )
-        if len(self.by_id) >= limits.max_running_tasks:
+        elif len(self.by_id) - len(self._being_queued) >= limits.max_running_tasks:
             raise Overloaded("the server is running all the tasks that it may (max_running_tasks)")
-        self.by_id[execution.task.id], self._of_caller[execution.caller_key] = (
-            execution,
-            running + 1,
-        )
+        self.add(execution)
+
+    def add(self, execution: Execution) -> None:
+        self.by_id[execution.task.id] = execution
+        self._of_caller[execution.caller_key] = self._of_caller.get(execution.caller_key, 0) + 1
 
     def discard(self, execution: Execution) -> None:
         if self.by_id.get(execution.task.id) is execution:
             del self.by_id[execution.task.id]
             if others := self._of_caller.pop(execution.caller_key) - 1:
                 self._of_caller[execution.caller_key] = others
+            if self.on_room:
+                self._being_queued.discard(execution.task.id)
+                self.on_room()
 
     def await_at_shutdown(self, cleanup: asyncio.Task[None]) -> None:
         self.stopping.add(cleanup)
@@ -114,32 +169,39 @@ class Executions:
 
 
 class Execution:
-    """One turn of one task: its content, its phase and its handler's coroutine.
+    """One turn of one task, for as long as this process has it: its content, phase and coroutine.
 
     Every change goes through a method here, to the writer and then to the broadcast. The router
-    makes one for a message. A cancel or a recovery makes one only to close a stored task.
+    makes one for a message, and `WaitingTasks` for a task that is due. A cancel makes one only to
+    close a stored task.
     """
 
     __slots__ = (
+        "_as_found",
+        "_attempt",
         "_closed_task",
+        "_confirmed",
         "_coroutine",
         "_deadline",
         "_history_bytes",
         "_inbox",
         "_is_shown",
         "_output_bytes",
-        "_paused",
         "_state",
         "_text_id",
+        "_waiter",
         "_writer",
         "began",
         "broadcast",
         "caller_key",
+        "checkpoints",
         "owner",
         "phase",
         "shared",
+        "sure_until",
         "task",
         "turns",
+        "will_run_again",
     )
 
     def __init__(self, shared: Executions, stored: StoredTask, caller_key: str = "") -> None:
@@ -148,7 +210,11 @@ class Execution:
         self.owner = stored.head.owner
         self.caller_key = caller_key
         self.phase = _PREPARING
-        self.began = monotonic()
+        self.began = self._confirmed = monotonic()
+        # Until when no other process can be running the same handler.
+        self.sure_until = 0.0 if shared.is_durable else inf
+        # Whether its handler is being stopped only to be called again.
+        self.will_run_again = False
         self.task = TaskFold(task)
         self.turns = stored.turns
         self.broadcast = Broadcast(self.task, shared.dispatcher)
@@ -156,7 +222,7 @@ class Execution:
         # Whether a caller may know of the task, which rules out a direct reply.
         self._is_shown = not is_new
         # The task as it was found, until a new turn's handler starts.
-        self._paused = None if is_new else stored
+        self._as_found = None if is_new else stored
         self._state: dict[str, Any] | None = _decode_state(stored.state) if stored.state else None
         self._history_bytes = 0 if is_new else sum(map(message_bytes, task.history))
         self._output_bytes = 0 if is_new else sum(map(artifact_bytes, task.artifacts))
@@ -166,6 +232,15 @@ class Execution:
         self._coroutine: asyncio.Task[None] | None = None
         self._deadline: asyncio.TimerHandle | None = None
         self._inbox: tuple[deque[Message], asyncio.Event] | None = None
+        self._waiter: Waiter | None = None
+        # Those that the handler will start from. It has them from then on.
+        self.checkpoints: Sequence[Checkpoint] = ()
+        # Goes with every status, since the stored task's metadata is that of its latest.
+        self._attempt: Metadata | None = None
+        if not is_new:
+            self.checkpoints = [checkpoint for _, checkpoint in stored.checkpoints]
+            if task.metadata and ATTEMPT in task.metadata:
+                self._attempt = {ATTEMPT: task.metadata[ATTEMPT]}
 
     def _move(self, phase: Phase) -> bool:
         """False if it is too late for that phase: the first end stands (3.1.5)."""
@@ -180,6 +255,14 @@ class Execution:
         return self.phase is not _RUNNING and self.phase is not _PREPARING
 
     @property
+    def is_paused(self) -> bool:
+        return self.task.status.state in PAUSED
+
+    @property
+    def call_state(self) -> CallState | None:
+        return self._writer.call_state
+
+    @property
     def is_stored(self) -> bool:
         return self._writer.is_stored
 
@@ -190,7 +273,9 @@ class Execution:
 
     @property
     def outcome(self) -> str:
-        return self._closed_task.state.label if self._closed_task else "abandoned"
+        if self._closed_task:
+            return self._closed_task.state.label
+        return "suspended" if self.phase in (_LEAVING, _ASIDE) else "abandoned"
 
     @property
     def size(self) -> int:
@@ -203,27 +288,89 @@ class Execution:
             self._state = {}
         return self._state
 
-    def begin_turn(self, message: Message, now: int, outbox: OutboxRow | None = None) -> None:
+    def begin_turn(
+        self, message: Message, now: int, outbox: OutboxRow | None = None, is_queued: bool = False
+    ) -> None:
         """Takes the message that the handler will be called for, and a new task's outbox row."""
-        task = self.task
-        if self._paused:
+        if self._as_found:
             self._check_room_for(message)
-        self.shared.add(self)
-        working = TaskStatus(TaskState.WORKING, None, format_timestamp(now // 1000))
-        if self._paused:
-            self.turns += (
-                (len(task.history), [it.artifact_id for it in self._paused.task.output]),
-            )
-            self._writer.begin_turn(len(self.turns))
-            self._file_question()
-            task.begin_turn()
+        self.shared.admit(self, is_queued)
+        if self._as_found:
+            self._leave_pause()
         self._add_message(message)
-        task.status = working
         if outbox:
             self._is_shown = True
             self._writer.add_outbox_row(outbox)
+        is_submitted = is_queued and not self._as_found
+        self._set_state(TaskState.SUBMITTED if is_submitted else TaskState.WORKING, now)
+
+    def _leave_pause(self) -> None:
+        assert self._as_found is not None
+        made = [artifact.artifact_id for artifact in self._as_found.task.output]
+        self.turns += ((len(self.task.history), made),)
+        self._writer.begin_turn(len(self.turns))
+        self._file_question()
+        self.task.begin_turn()
+
+    def _set_state(self, state: TaskState, now: int) -> None:
+        self.task.status = status = TaskStatus(state, None, format_timestamp(now // 1000))
         if self._is_shown:
-            self._writer.add_status(TaskStatusUpdateEvent(status=working), now)
+            update = TaskStatusUpdateEvent(status=status, metadata=self._attempt)
+            self._writer.add_status(update, now)
+
+    def take_up(self, caller_key: str, now: int) -> bool:
+        """Takes a task that has waited in the store. Says whether its status has changed."""
+        state, self.caller_key = self.call_state, caller_key
+        assert state is not None
+        self.shared.add(self)
+        has_news = state.was_interrupted or self.task.status.state is not TaskState.WORKING
+        if state.was_interrupted:
+            self._attempt = {ATTEMPT: (self._attempt or {ATTEMPT: 1})[ATTEMPT] + 1}
+            self.task.add_metadata(self._attempt)
+        state.runs, state.was_interrupted = state.runs + 1, False
+        if self.is_paused:
+            self._leave_pause()
+        if has_news:
+            self._set_state(TaskState.WORKING, now)
+        else:
+            self._writer.hold()
+        if self.task.has_artifact(text_id := text_artifact_id(len(self.turns))):
+            self._text_id = text_id
+        return has_news
+
+    def keep_call(self, state: CallState, checkpoint: Callable[[], Checkpoint]) -> None:
+        self._writer.begin_call(state, checkpoint)
+
+    @property
+    def step_bytes_left(self) -> int:
+        return self.shared.limits.max_step_bytes - self._writer.step_usage[1]
+
+    def too_many_step_bytes(self) -> TaskFailed:
+        limit = self.shared.limits.max_step_bytes
+        return TaskFailed(f"The task's steps passed the limit of {limit} bytes (max_step_bytes).")
+
+    def add_checkpoint(self, checkpoint: Checkpoint) -> None:
+        if self.phase is _PREPARING:
+            self.checkpoints = [*self.checkpoints, checkpoint]
+        else:
+            (count, size), limits = self._writer.step_usage, self.shared.limits
+            if count >= limits.max_steps:
+                raise TaskFailed(f"The task passed the limit of {count} steps (max_steps).")
+            if size + len(checkpoint.name) + len(checkpoint.value) > limits.max_step_bytes:
+                raise self.too_many_step_bytes()
+        self._writer.add_checkpoint(checkpoint)
+
+    def signal(self, checkpoint: Checkpoint) -> bool:
+        """False if it is too late for this execution to take it."""
+        if self.is_closing:
+            return False
+        (self._waiter.signal if self._waiter else self.add_checkpoint)(checkpoint)
+        self._writer.when_stored()
+        return True
+
+    def note_shutdown(self) -> None:
+        if self._waiter:
+            self._waiter.reconsider()
 
     def _check_room_for(self, message: Message) -> None:
         check_history_size(self._history_bytes + message_bytes(message), self.shared.limits)
@@ -238,17 +385,23 @@ class Execution:
             self._add_message(question)
             self.task.status = replace(self.task.status, message=None)
 
-    def start(self, drive: Callable[[], Coroutine[Any, Any, None]], timeout: float | None) -> None:
-        """Runs the handler. `timeout` is the caller's, after which the task is canceled."""
+    def start(
+        self,
+        drive: Callable[[], Coroutine[Any, Any, None]],
+        timeout: float | None,
+        seconds_left: float | None,
+        waiter: Waiter | None = None,
+    ) -> None:
+        """Runs the handler. The task is canceled when the caller's `timeout` has run out."""
         if self._move(_RUNNING):
-            self._paused = None
+            self._as_found, self._waiter, self.checkpoints = None, waiter, ()
             self._coroutine = self.shared.loop.create_task(drive(), name=self.task.id)
-            if timeout:
-                self._deadline = self.shared.loop.call_later(timeout, self._time_out, timeout)
+            if timeout and seconds_left is not None:
+                self._deadline = self.shared.loop.call_later(seconds_left, self.time_out, timeout)
             if not self._writer.is_stored:
                 self._writer.flush_unless_quick()
 
-    def _time_out(self, seconds: float) -> None:
+    def time_out(self, seconds: float) -> None:
         reason = f"The caller's timeout of {seconds:g} s passed."
         self.close(TaskState.CANCELED, Message.agent(reason, metadata={TIMED_OUT: True}))
 
@@ -270,12 +423,32 @@ class Execution:
 
     async def commit(self) -> None:
         """Waits until everything so far is stored."""
-        if isinstance(self.broadcast.end, A2AError):
+        if self.phase is _ABANDONED and isinstance(self.broadcast.end, A2AError):
             raise self.broadcast.end
-        if self.phase is not _CLOSED:
+        if self.phase is not _CLOSED and self.phase is not _ASIDE:
             done: asyncio.Future[None] = self.shared.loop.create_future()
             self._writer.when_stored(partial(_settle, done, None))
             await done
+
+    async def confirm_ownership(self) -> None:
+        """Waits until no other process can have taken the task, or one is known to have.
+
+        A process that was frozen past its lease must not go on as if nothing had happened.
+        """
+        while self.phase is _RUNNING and not self._is_sure():
+            if (began := monotonic()) >= self.shared.lease_until:
+                await asyncio.sleep(_LEASE_POLL_SECONDS)
+                continue
+            # The lease has had a gap, and only a write can show that the task outlasted it.
+            self._writer.hold()
+            with suppress(A2AError):
+                await self.commit()
+            self._confirmed = began
+
+    def _is_sure(self) -> bool:
+        if self.shared.lease_since <= self._confirmed:
+            self.sure_until = max(self.sure_until, self.shared.lease_until)
+        return monotonic() < self.sure_until
 
     async def show(self) -> None:
         """Waits until a caller may be told of this turn."""
@@ -297,7 +470,7 @@ class Execution:
             self.broadcast.publish_text(self._text_id, text)
             return
         task, append = self.task, bool(self._text_id)
-        self._text_id = artifact_id = f"turn-{len(self.turns) + 1}"
+        self._text_id = artifact_id = text_artifact_id(len(self.turns))
         update = TaskArtifactUpdateEvent(
             task_id=task.id,
             context_id=task.context_id,
@@ -339,12 +512,20 @@ class Execution:
         else:
             shared.loop.call_soon_threadsafe(self._announce, message)
 
+    async def _announce_when_sure(self, message: Message) -> None:
+        await self.confirm_ownership()
+        self._announce(message)
+
     def _announce(self, message: Message) -> None:
-        if self.phase is _RUNNING:
+        if self.phase is not _RUNNING:
+            return
+        if not self._is_sure():
+            self.shared.write_behind.spawn(self._announce_when_sure(message))
+        else:
             task, now = self.task, self.shared.store.clock.now()
             status = TaskStatus(TaskState.WORKING, message, format_timestamp(now // 1000))
             update = TaskStatusUpdateEvent(
-                task_id=task.id, context_id=task.context_id, status=status
+                task_id=task.id, context_id=task.context_id, status=status, metadata=self._attempt
             )
             self._writer.add_status(update, now)
             self.broadcast.publish(update)
@@ -369,6 +550,9 @@ class Execution:
         arrived.set()
         self._writer.when_stored()
 
+    def refill_inbox(self, messages: Iterable[Message]) -> None:
+        self._inbox = deque(messages), asyncio.Event()
+
     async def receive(self) -> Message:
         messages, arrived = self._opened_inbox()
         while not messages:
@@ -380,8 +564,17 @@ class Execution:
         self._inbox = self._inbox or (deque(), asyncio.Event())
         return self._inbox
 
-    def close(self, state: TaskState, message: Message | None, may_reply: bool = False) -> None:
-        """Ends the turn and cancels its handler, unless the handler is what calls this."""
+    def close(
+        self,
+        state: TaskState,
+        message: Message | None,
+        may_reply: bool = False,
+        ask_until: int | None = None,
+    ) -> None:
+        """Ends the turn and cancels its handler, unless the handler is what calls this.
+
+        `ask_until` is for a `ctx.ask`: when it runs out, or 0 if it never does.
+        """
         if _CLOSING not in _MOVES[self.phase]:
             return
         fold, shared = self.task, self.shared
@@ -392,18 +585,34 @@ class Execution:
             if is_direct and fold.metadata:
                 message = replace(message, metadata=(message.metadata or {}) | fold.metadata)
             self._history_bytes += message_bytes(message)
-        kept_state = self._encoded_state() if state in PAUSED else b""
+        kept_state = self._encoded_state() if state in PAUSED and ask_until is None else b""
         self._move(_CLOSING)
+        self.will_run_again = ask_until is not None
         if fold.status.state in PAUSED:
             self._file_question()
         now = shared.store.clock.now()
         status = TaskStatus(state, message, format_timestamp(now // 1000))
         self._closed_task = task = replace(fold.snapshot(), status=status)
         self._stop_handler()
-        self._writer.close(task, kept_state, self.size, now)
+        self._writer.close(task, kept_state, self.size, now, ask_until)
 
-    def fail(self, reason: str) -> None:
-        self.close(TaskState.FAILED, Message.agent(reason))
+    def fail(self, reason: str, is_retryable: bool = False) -> None:
+        metadata = {RETRYABLE: True} if is_retryable else None
+        self.close(TaskState.FAILED, Message.agent(reason, metadata=metadata))
+
+    def put_aside(self, due: int) -> None:
+        """Stops its handler, and leaves the task in the store until `due`, or if 0 until woken."""
+        if self._move(_LEAVING):
+            self.will_run_again = self._is_shown = True
+            self._stop_handler()
+            deadline = self.call_state.deadline if self.call_state else 0
+            self._writer.let_go(min(filter(None, (due, deadline)), default=0))
+
+    def hand_over(self) -> None:
+        """Puts the task aside for whichever process has room, ahead of those that came after it."""
+        if not self.is_closing and (state := self.call_state):
+            state.was_interrupted |= self.phase is _RUNNING
+            self.put_aside(min(state.since, self.shared.store.clock.now()))
 
     def _encoded_state(self) -> bytes:
         try:
@@ -419,18 +628,25 @@ class Execution:
 
     def _end(self, error: A2AError | None) -> None:
         """The writer calls this once, when it stops."""
-        self._move(_ABANDONED if error else _CLOSED)
+        if error and not self.is_closing:
+            self.will_run_again = self.shared.is_durable
+        self._move(_ABANDONED if error else _CLOSED if self._closed_task else _ASIDE)
         self.shared.discard(self)
         self._stop_handler()
+        self._waiter = None
         if self._deadline:
             self._deadline.cancel()
-        if error is None:
-            assert self._closed_task is not None
+        if error is None and self._closed_task:
             self.broadcast.close(self._closed_task)
             return
+        if error is None:
+            task = self.task.snapshot()
+            stored = StoredTask(self._writer.head, task, task, len(self.turns))
+            self.shared.on_aside(stored, self.broadcast)
+            error = Superseded("the task waits in the store")
         self.broadcast.abort(error)
         if not isinstance(error, Superseded):
-            self.shared.on_doubt(self.task.id, self._paused, self._writer.write_in_doubt)
+            self.shared.on_doubt(self.task.id, self._as_found, self._writer.write_in_doubt)
 
     def _stop_handler(self) -> None:
         if coroutine := self._coroutine:

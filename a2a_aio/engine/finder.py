@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
-from ..protocol.errors import InternalError, TaskNotFoundError
+from ..protocol.errors import TaskNotFoundError
 from ..protocol.lifecycle import RUNNING
 from ..protocol.model import Task
 from ..stores.layout import CONTENT, StoredTask
@@ -16,6 +16,7 @@ from .broadcast import Broadcast, Superseded
 from .call import MAX_ID_LENGTH, Call, is_id
 from .execution import Execution, Executions
 from .limits import Overloaded
+from .mail import run_of
 from .recovery import Recovery
 from .watcher import StoreWatchers
 
@@ -29,16 +30,16 @@ def task_of(found: Found) -> Task:
 
 
 def is_running(head: Head) -> bool:
-    """It may have no node, if its process has died and the scheduler has yet to come to it."""
+    """It has no node while it waits in the store."""
     return head.state in _RUNNING_CODES
 
 
 class TaskFinder:
-    def __init__(self, executions: Executions, recovery: Recovery) -> None:
+    def __init__(self, executions: Executions, recovery: Recovery, watchers: StoreWatchers) -> None:
         self._executions = executions
         self._recovery = recovery
         self._store = executions.store
-        self.watchers = StoreWatchers(executions.store, executions.dispatcher)
+        self.watchers = watchers
 
     async def find(self, task_id: str, call: Call, kinds: int = CONTENT) -> Found:
         """The task's execution if this process has one, else its record with those pieces.
@@ -81,15 +82,15 @@ class TaskFinder:
 
     async def broadcast_of_turn(self, found: Found) -> Broadcast:
         """For a sender, who does not wait past a pause (3.2.2)."""
-        if isinstance(found, Record) and not is_running(found.head):
+        # At a shutdown it gets the task as it stands, and can follow that on another process.
+        if isinstance(found, Record) and (
+            self._executions.is_draining or not is_running(found.head)
+        ):
             return Broadcast.ended(task_of(found), self._executions.dispatcher)
-        try:
-            return await self.broadcast_of(found)
-        except Overloaded as error:
-            # Its message was taken, so it must not be told to send that again.
-            raise InternalError(
-                "the server is shutting down; the task goes on elsewhere"
-            ) from error
+        return await self.broadcast_of(found)
+
+    async def settle_if_orphan(self, record: Record) -> None:
+        await self._recovery.settle_if_orphan(record.head.id)
 
     async def closed(self, broadcast: Broadcast, call: Call) -> Task:
         while True:
@@ -102,12 +103,12 @@ class TaskFinder:
     async def wait_for(
         self, since: Head, kinds: int, is_ready: Callable[[Record], bool], seconds: float
     ) -> Record | None:
-        """Polls a task that runs elsewhere for later pieces, until it is ready or has closed."""
+        """Polls a task that runs elsewhere for later pieces, until it is ready or that run ends."""
         deadline, pause = monotonic() + seconds, 0.01
         while monotonic() < deadline and not self._executions.is_draining:
             await asyncio.sleep(pause)
             pause = min(pause * 1.5, 0.25)
             record = await self._store.load(since.id, kinds, since.version)
-            if record is None or not is_running(record.head) or is_ready(record):
+            if record is None or run_of(record.head) != run_of(since) or is_ready(record):
                 return record
         return None

@@ -18,12 +18,15 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from time import monotonic
 
 from ..protocol.errors import StoreError
 from ..stores.base import Store
+from ..stores.checkpoints import DUE_AFTER_CRASH
 from ..stores.commits import Outcome
 from ..stores.records import Release, Renew
+from .execution import Executions
 
 logger = logging.getLogger("a2a_aio.engine")
 
@@ -53,9 +56,9 @@ class Judge:
 class LeaseKeeper:
     """Owns the thread that renews this process's lease and watches its event loop."""
 
-    def __init__(self, store: Store, is_task: Callable[[str], bool], on_lapse: Callable[[], None]):
-        self._store = store
-        self._is_task = is_task
+    def __init__(self, executions: Executions, on_lapse: Callable[[], None]):
+        self._executions = executions
+        self._store = executions.store
         self._on_lapse = on_lapse
         self._loop = asyncio.get_running_loop()
         self._loop_thread = threading.get_ident()
@@ -69,7 +72,9 @@ class LeaseKeeper:
         self._stopped: Future[None] = Future()
 
     async def start(self) -> None:
+        began = monotonic()
         await self._store.write(Renew())
+        self._note_renewal(began, True)
         threading.Thread(target=self._run_thread, name="a2a-lease", daemon=True).start()
 
     async def stop(self) -> None:
@@ -77,7 +82,7 @@ class LeaseKeeper:
         self._stopping.set_result(None)
         await asyncio.wrap_future(self._stopped)
         with suppress(StoreError):
-            await self._store.write(Release(self._store.node, None, self._store.clock.now()))
+            await self._store.write(Release(self._store.node, None, DUE_AFTER_CRASH))
 
     def _run_thread(self) -> None:
         try:
@@ -105,12 +110,15 @@ class LeaseKeeper:
                 try:
                     twin = twin or await self._open_twin()
                     if twin:
-                        await self._renew(twin)
+                        await self._renew(twin, began)
+                    else:
+                        self._tell(self._note_renewal, began, True)
                 except Exception as error:
                     self._judge = Judge()
                     self._tell(self._store.note_outcome, error)
+                    self._tell(self._note_renewal, began, StoreError(str(error)))
                     # The server may only be refusing new connections, while the old ones work.
-                    self._tell(self._store.submit, Renew(), self._note_renewal)
+                    self._tell(self._store.submit, Renew(), partial(self._note_renewal, began))
         finally:
             if twin:
                 await twin.close()
@@ -120,20 +128,28 @@ class LeaseKeeper:
             await twin.open()
         return twin
 
-    async def _renew(self, twin: Store) -> None:
-        self._tell(self._note_renewal, await twin.write(Renew()))
+    async def _renew(self, twin: Store, began: float) -> None:
+        self._tell(self._note_renewal, began, await twin.write(Renew()))
         self._tell(self._store.note_outcome, None)
         for node, renewals in self._judge.dead(await twin.leases()).items():
             self._tell(self._release, node, renewals)
 
-    def _note_renewal(self, outcome: Outcome) -> None:
+    def _note_renewal(self, began: float, outcome: Outcome) -> None:
+        """No process can take this one for dead until a lease after a renewal began."""
+        executions = self._executions
+        if outcome is False or (outcome is not True and began > executions.lease_until):
+            # An answer that was lost may have said that the lease had lapsed.
+            executions.lease_since = monotonic()
+        if isinstance(outcome, bool):
+            until = began + self._store.clock.real(LEASE_SECONDS - ROUND_SECONDS)
+            executions.lease_until = max(executions.lease_until, until)
         if outcome is False and not self._stopping.done():
-            logger.warning("This process had lost its lease; its tasks may have failed")
+            logger.warning("This process had lost its lease; others may have taken its tasks")
             self._on_lapse()
 
     def _release(self, node: str, renewals: int) -> None:
         # If this fails, the next round comes to the same verdict.
-        self._store.submit(Release(node, renewals, self._store.clock.now()), lambda _: None)
+        self._store.submit(Release(node, renewals, DUE_AFTER_CRASH), lambda _: None)
 
     def _tell(self, callback: Callable[..., None], *arguments: object) -> None:
         # The loop is closed if its program never stopped the server.
@@ -162,6 +178,6 @@ class LeaseKeeper:
     def _blocker(self) -> str:
         task = asyncio.current_task(self._loop)
         name = task.get_name() if task else ""
-        who = f"The handler of task {name}" if self._is_task(name) else "Code"
+        who = f"The handler of task {name}" if name in self._executions.by_id else "Code"
         frame = sys._current_frames().get(self._loop_thread)
         return f"{who} at {frame.f_code.co_filename}:{frame.f_lineno}" if frame else who

@@ -21,6 +21,9 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     max_output_bytes: int = 128 * MIB
     max_history_bytes: int = 128 * MIB
     max_run_seconds: float = 24 * 3600
+    max_steps: int = 10_000
+    max_step_bytes: int = 128 * MIB
+    max_queued_tasks: int = 10_000
     max_running_tasks: int = 50_000
     max_running_per_caller: int = 20_000
     max_subscribers: int = 20_000

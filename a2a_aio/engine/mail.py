@@ -1,4 +1,4 @@
-"""How one process asks another to cancel a task that it runs, or to pass it a message."""
+"""How one process asks another to cancel a task that it runs, or to pass it a message or signal."""
 
 from __future__ import annotations
 
@@ -13,31 +13,43 @@ from ..protocol.model import Message
 from ..protocol.reading import read
 from ..protocol.wire import encode
 from ..stores.base import Store
+from ..stores.checkpoints import Checkpoint
 from ..stores.layout import private_of
 from ..stores.records import DeleteMail, Head, Mail
+from .endings import TaskFailed
 from .execution import Executions
 
 _RETRY_SECONDS = 0.5
 
 
 class ProcessMessage(msgspec.Struct, omit_defaults=True):
-    """With no `message`, it cancels the task."""
+    """With neither a `message` nor a `signal`, it cancels the task."""
 
     task_id: str
     turn: int
     message: msgspec.Raw = msgspec.Raw(b"null")
     # As for `Execution.join`.
     unless_since: int | None = None
+    signal: Checkpoint | None = None
+    runs: int = 0
+
+
+def run_of(head: Head) -> tuple[str | None, int, int]:
+    """Who runs the task, and which turn and run that is. A later one ignores its mail."""
+    private = private_of(head)
+    return head.node, private.turn, private.call.runs if private.call else 0
 
 
 async def send_mail(
-    store: Store, head: Head, message: Message | None, unless_since: int | None = None
+    store: Store, head: Head, news: Message | Checkpoint | None, unless_since: int | None = None
 ) -> None:
     """Writes to the process that runs the task, if one does."""
-    if head.node:
+    node, turn, runs = run_of(head)
+    if node:
+        message, signal = (None, news) if isinstance(news, Checkpoint) else (news, None)
         json = msgspec.Raw(encode(message))
-        body = ProcessMessage(head.id, private_of(head).turn, json, unless_since)
-        await store.write(Mail(head.node, encode(body)))
+        body = ProcessMessage(head.id, turn, json, unless_since, signal, runs)
+        await store.write(Mail(node, encode(body)))
 
 
 async def keep_reading_mail(executions: Executions) -> None:
@@ -68,9 +80,13 @@ def _deliver(executions: Executions, mail: ProcessMessage) -> None:
     execution = executions.by_id.get(mail.task_id)
     if execution is None or execution.is_closing:
         return
-    if bytes(mail.message) == b"null":
+    state = execution.call_state
+    if bytes(mail.message) == b"null" and mail.signal is None:
         execution.close(TaskState.CANCELED, None)
-    elif mail.turn == len(execution.turns):
-        # The sender sees that its message did not join, and tells its caller.
-        with suppress(ProtocolError):
-            execution.join(read(mail.message, Message), mail.unless_since)
+    elif (mail.turn, mail.runs) == (len(execution.turns), state.runs if state else 0):
+        # The sender sees that its mail was not taken, and tells its caller.
+        with suppress(ProtocolError, TaskFailed):
+            if mail.signal:
+                execution.signal(mail.signal)
+            else:
+                execution.join(read(mail.message, Message), mail.unless_since)

@@ -1,11 +1,9 @@
-"""Ends the tasks that a store has as running, and that no process is running."""
+"""Brings the store and this process back into step, after store trouble or a freeze."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Sequence
-from contextlib import suppress
 from time import monotonic
 
 from msgspec.structs import replace
@@ -15,24 +13,25 @@ from ..stores.layout import StoredTask
 from ..stores.records import HEAD_ONLY, Append, Claim, Record, Save, Unclaim
 from ..stores.task_log import TaskLog
 from .broadcast import Superseded
-from .execution import Execution, Executions
+from .execution import Executions
 from .leases import LEASE_SECONDS
+from .waiting import WaitingTasks
 
 logger = logging.getLogger("a2a_aio.engine")
 
-_CRASHED = "The server that was running this task stopped unexpectedly."
 _UNSTORED = "The server could not store this task while it ran."
 _BATCH = 200
 
 
 class Recovery:
-    """Takes up dead processes' tasks for the scheduler, and this process's own after trouble.
+    """Finds the tasks that this process only thinks it has, or has only in the store.
 
     A write that failed may have been applied all the same. If its request was refused for that,
     this owns the write that takes it back, so that the refusal stays true.
     """
 
-    def __init__(self, executions: Executions) -> None:
+    def __init__(self, executions: Executions, waiting: WaitingTasks) -> None:
+        self._waiting = waiting
         self._executions = executions
         self._store = executions.store
         # When the store may last have come to differ from what runs here.
@@ -41,22 +40,6 @@ class Recovery:
         self._unclaims: dict[str, Unclaim] = {}
         self._pauses: dict[str, Save] = {}
         executions.on_doubt = self._note_write
-
-    async def due(self, now: int, limit: int) -> Sequence[str]:
-        return await self._store.due_tasks(now, limit)
-
-    async def take_up(self, task_id: str) -> None:
-        """A handler is never run twice, so a task that has lost its process fails."""
-        record = await self._store.load(task_id, HEAD_ONLY)
-        if record and record.head.due:
-            await self._fail(record, _CRASHED)
-
-    async def _fail(self, record: Record, reason: str) -> None:
-        execution = Execution(self._executions, StoredTask.of(Record(record.head)))
-        execution.fail(reason)
-        with suppress(Superseded):
-            await execution.broadcast.closed()
-            logger.warning("Task %s has failed: %s", record.head.id, reason)
 
     def note_doubt(self) -> None:
         self._last_doubt = monotonic()
@@ -67,7 +50,7 @@ class Recovery:
         self.note_doubt()
         if type(write) is Claim:
             self._unclaims[task_id] = Unclaim(write.owner, write.key, write.value)
-        elif type(write) is Save and paused and write.head.node:
+        elif type(write) is Save and paused and write.head.node and not paused.head.node:
             self._pauses[task_id] = _pause_again(paused, write)
 
     def forget_pause(self, task_id: str) -> None:
@@ -86,7 +69,7 @@ class Recovery:
         if pause and pause.replaces == record.head.version:
             await self._store.write(pause)
         else:
-            await self._fail(record, _UNSTORED)
+            await self._waiting.carry_on(record.head, _UNSTORED)
 
     async def reconcile(self) -> None:
         """After store trouble or a freeze, what runs here may differ from what the store says."""
@@ -98,17 +81,17 @@ class Recovery:
         recorded = set(await self._store.running())
         for execution in believed:
             if execution.task.id not in recorded and not execution.is_closing:
-                execution.abandon(Superseded("another process has ended the task"))
+                execution.abandon(Superseded("another process has taken the task"))
         orphans = list(recorded - here.keys())
         for start in range(0, len(orphans), _BATCH):
-            await asyncio.gather(*map(self._settle_if_orphan, orphans[start : start + _BATCH]))
+            await asyncio.gather(*map(self.settle_if_orphan, orphans[start : start + _BATCH]))
         # Another process's verdict, or a commit that timed out, may still be on its way.
         if began > self._last_doubt + self._store.clock.real(LEASE_SECONDS):
             self._last_doubt = None
             self._unclaims.clear()
             self._pauses.clear()
 
-    async def _settle_if_orphan(self, task_id: str) -> None:
+    async def settle_if_orphan(self, task_id: str) -> None:
         record = await self._store.load(task_id, HEAD_ONLY)
         if (
             record
@@ -119,10 +102,11 @@ class Recovery:
 
 
 def _pause_again(paused: StoredTask, resumption: Save) -> Save:
-    """The write that takes back one which began a turn."""
+    """The write that takes back one which began a turn, or took up a task that waited."""
     log = TaskLog(replace(paused, head=replace(paused.head, version=resumption.head.version)))
     for piece in resumption.pieces:
         log.drop(piece.position)
+    log.let_go(paused.head.due)
     log.add_status(status_update(paused.task), paused.head.updated)
     write = log.take(None, paused.head.updated)
     assert isinstance(write, Save)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from time import monotonic
@@ -18,19 +19,16 @@ from ..protocol.errors import (
     TaskNotFoundError,
     UnsupportedOperationError,
 )
-from ..protocol.hints import DEPTH, TIMEOUT, positive_number
 from ..protocol.lifecycle import TaskState, may_move
 from ..protocol.model import Message, Task
 from ..protocol.operations import SendMessageRequest
 from ..protocol.sizes import message_bytes
 from ..protocol.stamps import new_id
 from ..protocol.wire import IDEMPOTENCY_HEADER
-from ..stores.layout import CONTENT, StoredTask, entries_in, private_of
-from ..stores.records import MESSAGES, STATE, OutboxRow, Record
+from ..stores.layout import EVERYTHING, StoredTask, entries_in
+from ..stores.records import MESSAGES, OutboxRow, Record
 from .broadcast import Broadcast, Superseded
 from .call import MAX_ID_LENGTH, Call, is_id
-from .context import Context, Handler
-from .driver import drive, drive_observed
 from .execution import Execution, Executions, check_history_size, is_among
 from .finder import TaskFinder, is_running
 from .idempotency import IdempotencyRecord, recall
@@ -38,6 +36,9 @@ from .leases import LEASE_SECONDS, STUCK_SECONDS
 from .limits import Overloaded
 from .mail import send_mail
 from .recovery import Recovery
+from .resting import add_to_resting
+from .starter import Starter
+from .waiting import WaitingTasks
 
 logger = logging.getLogger("a2a_aio.engine")
 
@@ -63,14 +64,22 @@ class Outbox(Protocol):
 
 class MessageRouter:
     def __init__(
-        self, handler: Handler, executions: Executions, finder: TaskFinder, recovery: Recovery
+        self,
+        starter: Starter,
+        executions: Executions,
+        finder: TaskFinder,
+        recovery: Recovery,
+        waiting: WaitingTasks,
+        kept_seconds: float,
     ) -> None:
-        self._handler = handler
+        """`kept_seconds` is how long a finished task is sure to stay in the store."""
+        self._kept_seconds = kept_seconds
+        self._starter = starter
+        self._waiting = waiting
         self._executions = executions
         self._finder = finder
         self._recovery = recovery
         self._store = executions.store
-        self._drive = drive_observed if executions.store.observers else drive
 
     async def accept(
         self, request: SendMessageRequest, call: Call, outbox: Outbox | None, *, shows: bool
@@ -117,38 +126,70 @@ class MessageRouter:
             )
 
     def _new_execution(
-        self, task_id: str, message: Message, call: Call, outbox: Outbox | None
+        self,
+        task_id: str,
+        message: Message,
+        call: Call,
+        outbox: Outbox | None,
+        is_queued: bool = False,
     ) -> Execution:
         """The server names a task, and its context unless the caller has (3.4.1, 3.4.2)."""
         context_id, now = message.context_id or new_id(), self._store.clock.now()
         stored = StoredTask.new(task_id, call.owner, context_id, now)
         execution = Execution(self._executions, stored, call.caller_key)
         message = replace(message, task_id=task_id, context_id=context_id)
-        execution.begin_turn(message, now, outbox.first_row(task_id) if outbox else None)
+        execution.begin_turn(message, now, outbox.first_row(task_id) if outbox else None, is_queued)
         return execution
 
-    async def _begin(self, request: SendMessageRequest, call: Call, outbox: Outbox | None) -> Taken:
-        task_id, claim = new_id(), None
-        if call.idempotency_key:
+    async def _begin(
+        self, request: SendMessageRequest, call: Call, outbox: Outbox | None, claimed_id: str = ""
+    ) -> Taken:
+        """`claimed_id` is the id that an earlier try has claimed under the request's key."""
+        task_id, claim = claimed_id or new_id(), None
+        if call.idempotency_key and not claimed_id:
             claim = IdempotencyRecord.of(task_id, request.message, 0, self._store).claim(call)
-        execution = self._new_execution(task_id, request.message, call, outbox)
-        message = execution.task.history[-1]
+        if is_queued := self._waiting.must_queue:
+            await self._waiting.make_place_in_queue()
+        if claimed_id in self._executions.by_id:
+            raise Superseded("another try has begun the task")
+        execution = self._new_execution(task_id, request.message, call, outbox, is_queued)
+        start = self._prepare_start(execution, request, call, is_queued)
         if claim or outbox:
-            await execution.prepare(claim, partial(self._start, execution, message, request, call))
+            await execution.prepare(claim, start)
+        elif claimed_id:
+            # The process of the earlier try may only have been frozen. One of the two gets the id.
+            await execution.prepare(None, start)
         else:
-            self._start(execution, message, request, call)
-        return execution.broadcast, execution
+            start()
+        return (
+            await self._once_queued(execution, call)
+            if is_queued
+            else (execution.broadcast, execution)
+        )
 
-    def _start(
-        self, execution: Execution, message: Message, request: SendMessageRequest, call: Call
-    ) -> None:
-        ctx, depth, timeout = Context(execution, call, message, request.metadata), 0, None
-        if hints := request.metadata:
-            depth, timeout = (
-                int(positive_number(hints, DEPTH) or 0),
-                positive_number(hints, TIMEOUT),
-            )
-        execution.start(partial(self._drive, execution, self._handler, ctx, depth), timeout)
+    def _prepare_start(
+        self, execution: Execution, request: SendMessageRequest, call: Call, is_queued: bool
+    ) -> Callable[[], None]:
+        """Gives what starts the handler for the turn's message, or else puts it in the queue."""
+        starter, is_durable, stored = self._starter, self._executions.is_durable, None
+        if not (is_durable or is_queued):
+            message = execution.task.history[-1]
+            return partial(starter.start_plain, execution, message, call, request.metadata)
+        if is_durable and execution.call_state:
+            starter.answer_question(execution, request.metadata)
+        else:
+            stored = starter.keep_call(execution, call, request.metadata, is_queued)
+        if is_queued:
+            return partial(execution.put_aside, self._store.clock.now())
+        return partial(starter.start, execution, stored)
+
+    async def _once_queued(self, execution: Execution, call: Call) -> Taken:
+        try:
+            await execution.commit()
+            found = await self._finder.find(execution.task.id, call)
+        except StoreError as error:
+            raise call.failure_after_taking(error) from None
+        return await self._finder.broadcast_of_turn(found), None
 
     async def _begin_once(
         self, request: SendMessageRequest, call: Call, outbox: Outbox | None, shows: bool
@@ -157,24 +198,23 @@ class MessageRouter:
             try:
                 return await self._begin(request, call, outbox)
             except (Superseded, Overloaded) as refusal:
-                if broadcast := await self._earlier_try(request.message, call, outbox, shows):
-                    return broadcast, None
+                if taken := await self._earlier_try(request, call, outbox, shows):
+                    return taken
                 if isinstance(refusal, Overloaded):
                     raise
 
     async def _earlier_try(
-        self, message: Message, call: Call, outbox: Outbox | None, shows: bool
-    ) -> Broadcast | None:
+        self, request: SendMessageRequest, call: Call, outbox: Outbox | None, shows: bool
+    ) -> Taken | None:
         """None if the key is free."""
-        store, began, pause = self._store, monotonic(), 0.02
+        store, message, began, pause = self._store, request.message, monotonic(), 0.02
         while record := await recall(store, call, message):
             # Not through `find`, which would show the task and so rule out a direct reply.
             if not shows and (execution := self._executions.by_id.get(record.task_id)):
-                return execution.broadcast
+                return execution.broadcast, None
             with suppress(TaskNotFoundError):
-                return await self._finder.broadcast_of_turn(
-                    await self._finder.find(record.task_id, call)
-                )
+                found = await self._finder.find(record.task_id, call)
+                return await self._finder.broadcast_of_turn(found), None
             if await self._recovery.free_key(record.task_id):
                 continue
             if await self._may_yet_store(record):
@@ -185,14 +225,19 @@ class MessageRouter:
                 continue
             if record.task_id in self._executions.by_id:
                 continue
-            # Its process died before it stored the task. If it only froze, its own first write
-            # will find the id taken.
+            # Unless the task has been deleted, its process died before it stored it. If that only
+            # froze, its own first write will find the id taken.
+            is_unstored = store.clock.now() < record.moment + self._kept_seconds * 1e6
+            if self._executions.is_durable and is_unstored:
+                with suppress(Superseded):
+                    return await self._begin(request, call, outbox, record.task_id)
+                continue
             execution = self._new_execution(record.task_id, message, call, outbox)
-            execution.fail(OUTCOME_UNKNOWN)
+            execution.fail(OUTCOME_UNKNOWN, is_retryable=is_unstored)
             with suppress(Superseded):
                 await execution.broadcast.closed()
                 logger.warning("Task %s has failed: %s", record.task_id, OUTCOME_UNKNOWN)
-                return execution.broadcast
+                return execution.broadcast, None
         return None
 
     async def _may_yet_store(self, record: IdempotencyRecord) -> bool:
@@ -207,7 +252,7 @@ class MessageRouter:
         store, sent = self._store, request.message
         while True:
             record = await recall(store, call, sent) if call.idempotency_key else None
-            found = await self._finder.find(task_id, call, CONTENT | STATE)
+            found = await self._finder.find(task_id, call, EVERYTHING)
             known = found if isinstance(found, Execution) else StoredTask.of(found)
             task = known.task.snapshot() if isinstance(known, Execution) else known.task
             message_id = record.message_id if record else sent.message_id
@@ -246,6 +291,10 @@ class MessageRouter:
         try:
             if isinstance(running, Execution):
                 return await self._join_here(running, message, request, since)
+            size = sum(map(message_bytes, [*running.task.history, message]))
+            check_history_size(size, self._executions.limits)
+            if running.head.node is None:
+                return await self._join_resting(running, message, call)
             return await self._join_elsewhere(running, message, call, since)
         except StoreError as error:
             raise call.failure_after_taking(error) from None
@@ -262,22 +311,22 @@ class MessageRouter:
         await execution.commit()
         return execution.broadcast, None
 
+    async def _join_resting(self, stored: StoredTask, message: Message, call: Call) -> Taken | None:
+        if not await add_to_resting(self._store, stored, message):
+            return None
+        found = await self._finder.find(stored.head.id, call)
+        return await self._finder.broadcast_of_turn(found), None
+
     async def _join_elsewhere(
         self, stored: StoredTask, message: Message, call: Call, since: int | None
     ) -> Taken | None:
         def has_joined(latest: Record) -> bool:
             return is_among(message, [it.message for it in entries_in(latest.pieces) if it.message])
 
-        def is_settled(latest: Record) -> bool:
-            # A later turn ignores this turn's mail.
-            return private_of(latest.head).turn != stored.turn or has_joined(latest)
-
-        size = sum(map(message_bytes, [*stored.task.history, message]))
-        check_history_size(size, self._executions.limits)
         await send_mail(self._store, stored.head, message, since)
         call.memory.release()
         seconds = self._store.clock.real(_SILENCE_SECONDS)
-        latest = await self._finder.wait_for(stored.head, MESSAGES, is_settled, seconds)
+        latest = await self._finder.wait_for(stored.head, MESSAGES, has_joined, seconds)
         if latest is None:
             raise InternalError("the process that runs the task did not take the message")
         if not has_joined(latest):
@@ -289,18 +338,25 @@ class MessageRouter:
         self, paused: StoredTask, message: Message, request: SendMessageRequest, call: Call
     ) -> Taken | None:
         task_id, version = paused.head.id, paused.head.version
+        if is_queued := self._waiting.must_queue:
+            await self._waiting.make_place_in_queue()
         if task_id in self._executions.by_id:
             return None
 
         def start() -> None:
             self._recovery.forget_pause(task_id)
-            self._finder.watchers.hand_over(task_id, version, execution.broadcast)
-            self._start(execution, message, request, call)
+            self._finder.watchers.hand_over(task_id, version, execution.broadcast, has_news=True)
+            start_handler()
 
         execution = Execution(self._executions, paused, call.caller_key)
-        execution.begin_turn(message, self._store.clock.now())
+        execution.begin_turn(message, self._store.clock.now(), is_queued=is_queued)
+        start_handler = self._prepare_start(execution, request, call, is_queued)
         await execution.prepare(None, start)
-        return execution.broadcast, execution
+        return (
+            await self._once_queued(execution, call)
+            if is_queued
+            else (execution.broadcast, execution)
+        )
 
 
 def _check_open(task: Task, message: Message) -> None:

@@ -15,6 +15,8 @@ logger = logging.getLogger("a2a_aio.engine")
 
 # How soon this process sees a row that another has made due and not taken up.
 _POLL_SECONDS = 1.0
+# The same, where a caller may be waiting for that row.
+_EAGER_POLL_SECONDS = 0.25
 _BATCH = 200
 # The rest stay in the store, where they take no memory.
 _MAX_JOBS = 10_000
@@ -37,7 +39,8 @@ class Work(Protocol):
 class Scheduler:
     """Owns the task that looks for due rows, and the jobs that those have led to."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, is_eager: bool) -> None:
+        self._poll_seconds = _EAGER_POLL_SECONDS if is_eager else _POLL_SECONDS
         self.kinds: list[Work] = []
         self._store = store
         self._woken = asyncio.Event()
@@ -47,6 +50,9 @@ class Scheduler:
     def start(self) -> None:
         self._store.on_due = self._woken.set
         self._task = asyncio.create_task(self._run())
+
+    def wake(self) -> None:
+        self._woken.set()
 
     def wake_in(self, seconds: float) -> None:
         """For a row that this process has put off, so that it need not wait for the next poll."""
@@ -74,7 +80,7 @@ class Scheduler:
                     logger.debug("Due work waits for the store: %s", error)
             self._is_idle = True
             with suppress(TimeoutError):
-                async with asyncio.timeout(self._store.clock.real(_POLL_SECONDS)):
+                async with asyncio.timeout(self._store.clock.real(self._poll_seconds)):
                     await self._woken.wait()
 
     async def _take_up_due(self, kind: Work) -> None:

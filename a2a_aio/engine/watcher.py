@@ -33,13 +33,19 @@ class StoreWatchers:
             await watcher.refresh()
         return StoreWatcher(self, StoredTask.of(record)).broadcast
 
-    def hand_over(self, task_id: str, paused_version: int, broadcast: Broadcast) -> None:
-        """Moves a paused task's readers to the turn that this process has begun."""
+    def hand_over(self, task_id: str, version: int, broadcast: Broadcast, has_news: bool) -> None:
+        """Moves the readers of a task that rested at `version` to the execution that has it now."""
         watcher = self.by_id.get(task_id)
-        if watcher and watcher.version == paused_version:
-            watcher.broadcast.publish(status_update(broadcast.current()))
+        if watcher and watcher.version == version:
+            if has_news:
+                watcher.broadcast.publish(status_update(broadcast.current()))
             broadcast.take_readers_of(watcher.broadcast)
             watcher.cut()
+
+    def take_over(self, stored: StoredTask, broadcast: Broadcast) -> None:
+        """Keeps the streams of a task that has been put aside, so that they see it go on."""
+        if broadcast.has_readers and stored.head.id not in self.by_id:
+            StoreWatcher(self, stored).broadcast.take_readers_of(broadcast)
 
     def cut_all(self) -> None:
         for watcher in list(self.by_id.values()):

@@ -16,6 +16,7 @@ from ..protocol.fold import TaskFold, status_update
 from ..protocol.lifecycle import FINAL
 from ..protocol.model import Message, Task, TaskArtifactUpdateEvent, TaskStatusUpdateEvent
 from ..stores.base import LARGE_BYTES, Store, rest_for
+from ..stores.checkpoints import CallState, Checkpoint
 from ..stores.commits import Outcome
 from ..stores.layout import StoredTask
 from ..stores.records import HEAD_ONLY, Append, Claim, Head, OutboxRow, Save, size_of
@@ -77,9 +78,9 @@ class TaskWriter:
     """
 
     __slots__ = (
+        "_call",
         "_failing_since",
         "_fold",
-        "_head",
         "_is_accepted",
         "_is_busy",
         "_log",
@@ -89,6 +90,7 @@ class TaskWriter:
         "_texts",
         "_waiters",
         "_write",
+        "head",
         "is_stored",
         "version",
     )
@@ -100,7 +102,7 @@ class TaskWriter:
         self.version = stored.head.version
         self.is_stored = False
         self._shared = shared
-        self._head = stored.head
+        self.head = stored.head
         self._fold = fold
         self._on_end: Stored | None = on_end
         # A new task gets its log only at its first write, which takes all that the fold holds.
@@ -108,6 +110,8 @@ class TaskWriter:
         # The text that the log's last entry is still taking.
         self._texts: list[str] | None = None
         self._outbox: OutboxRow | None = None
+        # A new task's call, which is encoded only if the task does not end before its first write.
+        self._call: tuple[CallState, Callable[[], Checkpoint]] | None = None
         self._write: Save | Append | Claim | None = None
         self._is_busy = False
         # Whether any write has been applied. Until then, the request can simply be refused.
@@ -118,7 +122,10 @@ class TaskWriter:
 
     def _started_log(self) -> TaskLog:
         if self._log is None:
-            self._log = TaskLog.of_new(self._head, self._fold.snapshot())
+            self._log = TaskLog.of_new(self.head, self._fold.snapshot())
+            if call := self._call:
+                self._call = None
+                self._log.begin_call(call[0], call[1]())
         return self._log
 
     def _log_to_add_to(self) -> TaskLog:
@@ -128,6 +135,34 @@ class TaskWriter:
 
     def begin_turn(self, turn: int) -> None:
         self._started_log().set_turn(turn)
+
+    @property
+    def call_state(self) -> CallState | None:
+        return self._log.call_state if self._log else self._call and self._call[0]
+
+    @property
+    def step_usage(self) -> tuple[int, int]:
+        """How many steps the task has recorded, and their bytes."""
+        return (self._log.step_count, self._log.checkpoint_bytes) if self._log else (0, 0)
+
+    def begin_call(self, state: CallState, checkpoint: Callable[[], Checkpoint]) -> None:
+        if self._log:
+            self._log_to_add_to().begin_call(state, checkpoint())
+        else:
+            self._call = state, checkpoint
+
+    def add_checkpoint(self, checkpoint: Checkpoint) -> None:
+        self._log_to_add_to().add_checkpoint(checkpoint)
+
+    def hold(self) -> None:
+        self._log_to_add_to().hold()
+
+    def let_go(self, due: int) -> None:
+        """Stores all so far with no node, and then tells the execution that it has ended."""
+        log = self._log_to_add_to()
+        log.let_go(due)
+        self._waiters += ((log.last_number, _ignore),)
+        self.flush()
 
     def add_message(self, message: Message) -> None:
         if self._log:
@@ -151,18 +186,25 @@ class TaskWriter:
         """For a new task. The row is committed with its first write."""
         self._outbox = row
 
-    def close(self, task: Task, state: bytes, size: int, now: int) -> None:
-        """Stores the closing status, and then tells the execution that the turn has ended."""
+    def close(self, task: Task, state: bytes, size: int, now: int, ask_until: int | None) -> None:
+        """Stores the closing status, and then tells the execution that the turn has ended.
+
+        With `ask_until`, the call goes on after the pause, from the state that it began with.
+        """
         try:
             write = None
             if self._log is None and size <= ONE_ROW_BYTES and task.status.state in FINAL:
-                write = None if self._is_busy else one_row(self._head, task, now)
+                write = None if self._is_busy else one_row(self.head, task, now)
             if write:
                 self._submit(write)
                 return
             log, self._texts = self._started_log(), None
-            log.set_state(state)
-            log.add_status(status_update(task), now)
+            if ask_until is None:
+                log.set_state(state)
+                log.end_call(status_update(task), now)
+            else:
+                log.let_go(ask_until)
+                log.add_status(status_update(task), now)
         except (TypeError, ValueError, RecursionError):
             self._stop_for_bad_json()
         else:
@@ -252,10 +294,11 @@ class TaskWriter:
         if type(write) is Save:
             self.version, self.is_stored = write.head.version, True
             if write.head.node is None:
+                self.head = write.head
                 self.stop(None)
                 return
             # A turn may be quiet for hours, so it keeps no copy of the task's JSON.
-            self._head = replace(write.head, task=b"")
+            self.head = replace(write.head, task=b"")
         elif type(write) is Append:
             self.version = write.version
         if waiters := self._waiters:
@@ -281,22 +324,22 @@ class TaskWriter:
         """A write whose answer was lost conflicts with itself when it is repeated."""
         write = self._write
         try:
-            record = await self._shared.store.load(self._head.id, HEAD_ONLY)
+            record = await self._shared.store.load(self.head.id, HEAD_ONLY)
         except StoreError as error:
             self._written(error)
             return
-        expected = _marks(write.head if type(write) is Save else self._head)
+        expected = _marks(write.head if type(write) is Save else self.head)
         version = write.version if type(write) is Append else expected[0]
         self._failing_since = 0.0
         self._written(record is not None and _marks(record.head) == (version, *expected[1:]))
 
     def _stop_for_bad_json(self) -> None:
         # Only a handler that changed a shared message gets here. Others' writes must go on.
-        logger.exception("Task %s holds something that is not JSON", self._head.id)
+        logger.exception("Task %s holds something that is not JSON", self.head.id)
         self.stop(InternalError("the task cannot be stored"))
 
     def stop(self, error: A2AError | None) -> None:
-        """Writes no more. With no error, the closing status has been stored."""
+        """Writes no more. With no error, the write that lets the task go has been stored."""
         if on_end := self._on_end:
             self._on_end = None
             self._shared.writers.pop(self, None)

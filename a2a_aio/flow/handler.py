@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import AsyncIterator, Callable, Iterable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from .._util.arguments import settled
 from ..engine.context import Context
+from ..engine.durable import durable as mark_durable
 from ..engine.endings import AuthRequired, Ending, InputRequired, TaskFailed, TaskRejected
 from ..protocol.card import AgentSkill
 from ..protocol.errors import UsageError
@@ -18,6 +20,7 @@ from ..protocol.model import Artifact, Message, RemoteTaskError
 from ..protocol.stamps import new_id
 from .artifacts import PendingQuestion, UserMessage, id_of, text_of
 from .nodes import Node, abandon_all
+from .recording import Recorder
 from .remote import DEGRADED_KEY, SHOWN_KEY, RemoteAgent
 from .rules import Budget, Guardrail
 from .run import BlockedError, FlowError, NodeError, Run
@@ -51,7 +54,8 @@ def _last_text(run: Run, seed_id: str) -> Any:
 class FlowHandler:
     """`create_message(run, text)` seeds a run; `reply(run, seed_id)` gives its answer.
 
-    `types` are artifact types that a run may hold but no node declares.
+    `types` are artifact types that a run may hold but no node declares. With `durable`, each node
+    is a step of the task, so a run outlives its process.
     """
 
     def __init__(
@@ -63,6 +67,7 @@ class FlowHandler:
         budget: Budget | None = None,
         guardrails: Iterable[Guardrail] = (),
         types: Iterable[type[Any]] = (),
+        durable: bool = False,
     ) -> None:
         self._runtime = runtime = Runtime(agents, budget=budget, guardrails=guardrails)
         if create_message is None and not runtime.consumers_of(UserMessage):
@@ -74,6 +79,8 @@ class FlowHandler:
         self.__name__ = "flow"
         self.__doc__ = f"A flow of the agents {', '.join(runtime.nodes)}."
         self.skills = _skills(runtime.nodes.values())
+        if durable:
+            mark_durable(self)
 
     async def __call__(self, ctx: Context) -> Any:
         run = Run(self._runtime, ctx.progress, ctx)
@@ -117,17 +124,21 @@ class FlowHandler:
 
     async def _take_turn(self, run: Run, ctx: Context) -> str:
         """Goes on until the run ends or asks, and gives its seed's id."""
-        if not ctx.resumed:
-            seed_id = await self._seed(run, ctx.text)
-            await run.advance()
-            return seed_id
-        seed_id = await self._restore(run, ctx)
+        recorder = Recorder(ctx, self._codec, run, _STATE_KEY) if ctx._steps else None
+        run.recording = recorder
+        seed_id = await self._restore(run, ctx, recorder)
         if reason := ctx.state.get(DEGRADED_KEY):
             ctx.degrade(reason)
+        if not ctx.resumed:
+            if seed_id is None:
+                create = partial(self._seed, run, ctx.text)
+                seed_id = await (recorder.seed(create) if recorder else create())
+            await run.advance()
+            return seed_id
         is_text = all(part.text is not None for part in ctx.message.parts)
         answer = ctx.text if is_text else Message.user(*ctx.message.parts)
         await run.resume(run.pending[0].id, answer)
-        return seed_id
+        return seed_id or ""
 
     async def _seed(self, run: Run, text: str) -> str:
         seed_id = id_of(await settled(self._create_message(run, text)))
@@ -135,9 +146,12 @@ class FlowHandler:
             raise UsageError("`create_message` must call `run.create(seed)` and return its id")
         return seed_id
 
-    async def _restore(self, run: Run, ctx: Context) -> str:
+    async def _restore(self, run: Run, ctx: Context, recorder: Recorder | None) -> str | None:
+        """Puts back what earlier turns and runs have done. Gives the seed's id, if there is one."""
         try:
-            return self._codec.load(ctx.state[_STATE_KEY], run)
+            seed_id = self._codec.load(ctx.state[_STATE_KEY], run) if ctx.resumed else None
+            recorded_seed_id = recorder.restore() if recorder else None
+            return recorded_seed_id if seed_id is None else seed_id
         except (ValueError, KeyError) as error:
             logger.error("Task %s does not fit this flow's nodes and types: %r", ctx.task_id, error)
             run.paused.clear()

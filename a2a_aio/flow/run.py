@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -54,6 +54,17 @@ def _put(loop: asyncio.AbstractEventLoop, queue: asyncio.Queue[T], item: T) -> N
     loop.call_soon_threadsafe(queue.put_nowait, item)
 
 
+Made = tuple[list[Held[Any]], PendingQuestion | None]
+
+
+class Recording(Protocol):
+    """Keeps the work of a run's steps, so that a later run can pass over it."""
+
+    def has_done(self, step: Step) -> bool: ...
+
+    async def record(self, step: Step, work: Callable[[], Awaitable[Made]]) -> list[Held[Any]]: ...
+
+
 class Run(Workspace):
     def __init__(
         self, graph: Graph, on_announce: Listener | None = None, context: Context | None = None
@@ -63,6 +74,7 @@ class Run(Workspace):
         self.remote_calls = 0
         self.seconds = 0.0
         self.paused: dict[str, tuple[PendingQuestion, Step]] = {}
+        self.recording: Recording | None = None
         self._graph = graph
         self._unoffered: list[Held[Any]] = []
         self._advancing = asyncio.Lock()
@@ -78,9 +90,12 @@ class Run(Workspace):
         """Adds a seed. Nodes wake for it at the next `advance` or `resume`."""
         check_artifact_type(type(data))
         held = Held(self.new_id(), data, None, tuple(self.get(each).id for each in parents))
+        self.add_unoffered(held)
+        return held
+
+    def add_unoffered(self, held: Held[Any]) -> None:
         self.artifacts.add(held)
         self._unoffered.append(held)
-        return held
 
     def mermaid(self) -> str:
         """The provenance of every artifact, as a Mermaid flowchart."""
@@ -108,6 +123,9 @@ class Run(Workspace):
     async def abandon(self) -> None:
         """Gives the run up, and cancels the remote tasks that wait for its answers."""
         self._has_failed = True
+        if self.context and self.context._execution.will_run_again:
+            # The task is only being handed over, and its next run will answer them.
+            return
         steps = [*self._resuming, *(step for _, step in self.paused.values())]
         self._resuming.clear()
         self.paused.clear()
@@ -157,27 +175,15 @@ class Run(Workspace):
                     await asyncio.sleep(0)
 
     async def _take(self, step: Step, group: asyncio.TaskGroup) -> None:
-        name, guardrails = step.node.name, self._graph.guardrails
+        name, recording = step.node.name, self.recording
         try:
-            if guardrails:
-                announcements = asyncio.Queue[str | None]()
-                step.on_announce = put = partial(_put, asyncio.get_running_loop(), announcements)
-                relay = group.create_task(self._relay(name, announcements))
-            question = await self._call(step)
-            self._resuming.discard(step)
-            if question:
-                # Noted at once, so that it is abandoned with the run if a guardrail blocks.
-                self.paused[question.id] = question, step
-            made, step.made = list(step.made), Artifacts()
-            if guardrails:
-                put(None)
-                await asyncio.wait([relay])
-                made = [
-                    replace(held, data=await guarded(guardrails, name, "out", held.data))
-                    for held in made
-                ]
-                if question:
-                    self.paused[question.id] = await guarded_question(guardrails, question), step
+            if recording is None:
+                made, _ = await self._work(step, group)
+            elif recording.has_done(step):
+                self._resuming.discard(step)
+                return
+            else:
+                made = await recording.record(step, partial(self._work, step, group))
         except Exception as error:
             raise self._blame(name, error) from error
         except asyncio.CancelledError as error:
@@ -189,6 +195,31 @@ class Run(Workspace):
         for held in made:
             self.artifacts.add(held)
         await self._offer(made, group)
+
+    async def _work(self, step: Step, group: asyncio.TaskGroup) -> Made:
+        """Calls a node, and gives what has passed the guardrails."""
+        name, guardrails = step.node.name, self._graph.guardrails
+        if guardrails:
+            announcements = asyncio.Queue[str | None]()
+            step.on_announce = put = partial(_put, asyncio.get_running_loop(), announcements)
+            relay = group.create_task(self._relay(name, announcements))
+        question = await self._call(step)
+        self._resuming.discard(step)
+        if question:
+            # Noted at once, so that it is abandoned with the run if a guardrail blocks.
+            self.paused[question.id] = question, step
+        made, step.made = list(step.made), Artifacts()
+        if guardrails:
+            put(None)
+            await asyncio.wait([relay])
+            made = [
+                replace(held, data=await guarded(guardrails, name, "out", held.data))
+                for held in made
+            ]
+            if question:
+                question = await guarded_question(guardrails, question)
+                self.paused[question.id] = question, step
+        return made, question
 
     async def _relay(self, node: str, announcements: asyncio.Queue[str | None]) -> None:
         """Passes a step's announcements through the guardrails, in order, until None comes."""

@@ -5,7 +5,7 @@ Types are stored by name and looked up among the flow's own, so stored text can 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
@@ -79,9 +79,18 @@ class RunCodec:
         self._types.setdefault(UserMessage.__qualname__, UserMessage)
 
     def dump(self, run: Run, seed_id: str) -> Any:
+        return self.dump_part(run, run.artifacts, run.paused.values(), seed_id)
+
+    def dump_part(
+        self,
+        run: Run,
+        artifacts: Iterable[Held[Any]],
+        paused: Iterable[tuple[PendingQuestion, Step]],
+        seed_id: str = "",
+    ) -> Any:
         stored = _Run(
             seed_id,
-            [msgspec.structs.replace(held, data=self._value(held.data)) for held in run.artifacts],
+            [msgspec.structs.replace(held, data=self._value(held.data)) for held in artifacts],
             [
                 _Paused(
                     msgspec.json.decode(encode(question), type=_Question),
@@ -89,7 +98,7 @@ class RunCodec:
                     step.answers,
                     step.state,
                 )
-                for question, step in run.paused.values()
+                for question, step in paused
             ],
             run.last_number,
             run.steps,
@@ -102,7 +111,7 @@ class RunCodec:
         kind = type(data)
         if self._types.get(kind.__qualname__) is not kind:
             raise UsageError(
-                f"a paused run holds a {kind.__qualname__}, which no node declares; "
+                f"a stored run holds a {kind.__qualname__}, which no node declares; "
                 "list it in flow_handler's `types`"
             )
         json = msgspec.json.encode(data)
@@ -113,14 +122,23 @@ class RunCodec:
     def load(self, json: Any, run: Run) -> str:
         """Fills a new run, and gives its seed's id. Raises `ValueError` or `KeyError`."""
         stored = msgspec.convert(json, _Run)
+        self._add(stored, run, run.artifacts.add)
+        run.seconds, run.steps, run.remote_calls = stored.seconds, stored.steps, stored.remote_calls
+        return stored.seed_id
+
+    def load_more(self, json: Any, run: Run) -> str:
+        """Adds what `dump_part` was given. Its artifacts have yet to wake their nodes."""
+        stored = msgspec.convert(json, _Run)
+        self._add(stored, run, run.add_unoffered)
+        return stored.seed_id
+
+    def _add(self, stored: _Run, run: Run, add: Callable[[Held[Any]], None]) -> None:
         for held in stored.artifacts:
             kind = self._types[held.data.type]
             data = msgspec.json.decode(msgspec.json.encode(held.data.json), type=kind)
-            run.artifacts.add(msgspec.structs.replace(held, data=data))
+            add(msgspec.structs.replace(held, data=data))
         for paused in stored.paused:
             step = Step(run, self._nodes[paused.question.node], run.get(paused.input))
             step.answers, step.state = paused.answers, paused.state
             run.paused[paused.question.id] = _question(paused.question), step
-        run.last_number, run.seconds = stored.last_number, stored.seconds
-        run.steps, run.remote_calls = stored.steps, stored.remote_calls
-        return stored.seed_id
+        run.last_number = max(run.last_number, stored.last_number)

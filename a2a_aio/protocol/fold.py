@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from .lifecycle import PAUSED, RUNNING
 from .model import (
+    ATTEMPT,
     DEGRADATION_REASON,
     EARLIER_ARTIFACTS,
     Artifact,
@@ -232,10 +233,12 @@ def extends(last: TaskArtifactUpdateEvent | None, event: Event | None) -> bool:
 
 def status_update(task: Task) -> TaskStatusUpdateEvent:
     """The event that announces a task's present status."""
-    reason = task.metadata.get(DEGRADATION_REASON) if task.metadata else None
+    said = None
+    if metadata := task.metadata:
+        said = {key: metadata[key] for key in (DEGRADATION_REASON, ATTEMPT) if metadata.get(key)}
     return TaskStatusUpdateEvent(
         task_id=task.id,
         context_id=task.context_id,
         status=task.status,
-        metadata={DEGRADATION_REASON: reason} if reason else None,
+        metadata=said or None,
     )

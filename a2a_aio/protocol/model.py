@@ -22,6 +22,10 @@ NULL = msgspec.Raw(b"null")
 EARLIER_ARTIFACTS = "earlierArtifacts"
 HEARTBEAT = "heartbeat"
 DEGRADATION_REASON = "degradationReason"
+# On a task whose durable handler a crash or a shutdown has interrupted: 2, 3 and so on.
+ATTEMPT = "attempt"
+# On the closing message of a task that failed only because its process ended.
+RETRYABLE = "retryable"
 # Google's Agent Development Kit marks a model's reasoning, and text that it will send again whole.
 _ADK_THOUGHT = "adk_thought"
 _ADK_PARTIAL = "adk_partial"

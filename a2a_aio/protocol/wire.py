@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ import msgspec
 
 from . import v03
 from .errors import VersionNotSupportedError
-from .model import Event, Task, TaskStatusUpdateEvent, wrap
+from .model import Event, Message, Task, TaskStatusUpdateEvent, wrap
 from .operations import Operation
 from .sse import escape_line_ends
 
@@ -21,6 +22,16 @@ PUSH_TOKEN_HEADER = "X-A2A-Notification-Token"
 
 _encoder = msgspec.json.Encoder()
 encode = _encoder.encode
+
+
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+def fingerprint(message: Message) -> str:
+    """Leaves out the message's id, which many clients make afresh for each try."""
+    said = (message.parts, message.task_id or "", message.context_id or "", message.metadata or {})
+    json = _encode_sorted((*said, message.reference_task_ids))
+    return hashlib.blake2b(json, digest_size=16).hexdigest()
 
 
 def json_lines(values: Iterable[Any]) -> bytes:

@@ -14,7 +14,9 @@ from ..engine.broadcast import Reader, Superseded
 from ..engine.budget import MemoryBudget
 from ..engine.call import Call
 from ..engine.context import Handler
+from ..engine.durable import is_durable
 from ..engine.engine import Engine
+from ..engine.execution import Executions
 from ..engine.limits import Limits, Overloaded
 from ..engine.loaders import with_loaders
 from ..engine.namespace import enroll, identity_of
@@ -62,6 +64,7 @@ class RequestHandler:
         self.running_engine: Engine | None = None
         self._handler = handler
         self._is_open = is_open
+        self._concurrency = options.get("concurrency")
         self._is_namespace_chosen = bool(options.get("namespace"))
         self._retention = seconds_of("retention", options.get("retention"))
         loaders, push = options.get("context_loaders"), options.get("push")
@@ -76,7 +79,10 @@ class RequestHandler:
             await store.open()
             stack.push_async_callback(store.close)
             await enroll(store, identity_of(self._handler, prefix), self._is_namespace_chosen)
-            engine = Engine(self._with_loaders, store, limits, self._is_open, self._retention)
+            executions = Executions(
+                store, limits, self._is_open, is_durable(self._handler), self._concurrency
+            )
+            engine = Engine(self._with_loaders, executions, self._retention)
             self._push_configs = PushConfigs(store, engine.finder, limits.max_push_configs)
             if self._poster:
                 sender = Sender(store, engine.scheduler, self._poster, limits.max_bytes_in_flight)

@@ -45,6 +45,7 @@ class Options(TypedDict, total=False):
     tenant: str | None
     cors: Iterable[str] | None
     limits: Limits | None
+    concurrency: int | None
     observers: Iterable[Observer] | None
     clock: Clock | None
     context_loaders: Mapping[str, Loader] | None
@@ -58,6 +59,9 @@ def check_options(options: Options) -> None:
     for name, kind in (("limits", Limits), ("push", PushNotifications), ("clock", Clock)):
         if not isinstance(options.get(name), kind | None):
             raise UsageError(f"`{name}` must be a {kind.__name__}(...)")
+    concurrency = options.get("concurrency")
+    if concurrency is not None and not (type(concurrency) is int and concurrency > 0):
+        raise UsageError("`concurrency` must be a positive whole number, or None")
     for name in ("token_url", "extended_card"):
         if options.get(name) and isinstance(options.get("auth"), Public | None):
             raise UsageError(

@@ -12,7 +12,7 @@ send is therefore one row, which a get passes on without decoding it.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 
 import msgspec
@@ -32,10 +32,24 @@ from ..protocol.model import (
     TaskStatusUpdateEvent,
 )
 from ..protocol.reading import read
-from .records import MESSAGES, OUTPUT, STATE, STATE_CODES, TIMELINE, UNLISTED, Head, Piece, Record
+from .checkpoints import CallState, Checkpoint, Mark, checkpoints_in
+from .records import (
+    MESSAGES,
+    OUTPUT,
+    STATE,
+    STATE_CODES,
+    STEPS,
+    TIMELINE,
+    UNLISTED,
+    Head,
+    Piece,
+    Record,
+)
 
 CONTENT = MESSAGES | OUTPUT
 EVENTS = CONTENT | TIMELINE
+# What it takes to go on with a task.
+EVERYTHING = CONTENT | STATE | STEPS
 WORKING = TaskStatus(TaskState.WORKING)
 
 TaskEvent = Message | TaskArtifactUpdateEvent | TaskStatusUpdateEvent
@@ -50,6 +64,8 @@ class Private(msgspec.Struct, array_like=True, gc=False):
     turn: int = 0
     # The position of the piece that holds `ctx.state`, or 0 if there is none.
     state_at: int = 0
+    # Only while the task has the checkpoints from which its handler can be called.
+    call: CallState | None = None
 
 
 class Entry(Model, frozen=True):
@@ -65,6 +81,8 @@ class Entry(Model, frozen=True):
     replaced_at: int = 0
     # For text that was joined from several entries: the number and the length of each.
     joined: list[tuple[int, int]] = []
+    # With the status that ends a call: what is left of its checkpoints.
+    steps: list[Mark] = []
 
     def event(self, head: Head) -> TaskEvent:
         if self.message:
@@ -150,6 +168,7 @@ class StoredTask(msgspec.Struct, gc=False):
     entries: Iterable[Entry] = ()
     # `ctx.state`, as JSON.
     state: bytes = b""
+    checkpoints: Sequence[tuple[Piece, Checkpoint]] = ()
 
     @classmethod
     def new(cls, task_id: str, owner: str, context_id: str, now: int) -> StoredTask:
@@ -164,6 +183,7 @@ class StoredTask(msgspec.Struct, gc=False):
             return cls(head, inline, inline)
         stored = cls._folded(head, inline, entries_in(record.pieces), private_of(head).turn)
         stored.state = b"".join([piece.body for piece in record.pieces if piece.kind == STATE])
+        stored.checkpoints = checkpoints_in(record.pieces)
         return stored
 
     @classmethod

@@ -25,8 +25,7 @@ FINISHED = (UNLISTED, *sorted(STATE_CODES[state] for state in FINAL))
 # The position above every task in a listing.
 START = (2**62, "")
 
-# The kinds of piece. Each is a bit, so that a read can ask for several. The format keeps
-# `STEPS` for a handler's checkpoints, which nothing writes yet.
+# The kinds of piece. Each is a bit, so that a read can ask for several.
 MESSAGES, OUTPUT, TIMELINE, STATE, STEPS = 1, 2, 4, 8, 16
 HEAD_ONLY = 0
 

@@ -16,9 +16,10 @@ from ..protocol.lifecycle import CLOSING
 from ..protocol.model import Message, Task, TaskArtifactUpdateEvent, TaskStatusUpdateEvent
 from ..protocol.sizes import artifact_bytes, message_bytes, task_bytes
 from ..protocol.wire import encode
+from .checkpoints import CallState, Checkpoint, Mark
 from .commits import MAX_COMMIT_BYTES
 from .layout import Entries, Entry, StoredTask, TaskEvent, private_of, state_code
-from .records import MESSAGES, OUTPUT, STATE, TIMELINE, Append, Head, Piece, Save
+from .records import MESSAGES, OUTPUT, STATE, STEPS, TIMELINE, Append, Head, Piece, Save
 
 # A task that has ended by its first write is one row, up to this size.
 ONE_ROW_BYTES = 16 * 1024
@@ -32,18 +33,34 @@ _SHORT_TEXT_LENGTH = 2 * 1024
 _PIECES_TO_JOIN = 256
 
 
+class _Whole(msgspec.Struct, gc=False):
+    """An entry that is a piece by itself: the handler's state, or a checkpoint."""
+
+    kind: int
+    body: bytes
+
+
+class _HeadChange(msgspec.Struct, gc=False):
+    """An entry that only has the head written."""
+
+    # When the task is due, if its node lets it go.
+    due: int | None = None
+
+
 class _Pending(msgspec.Struct, gc=False):
-    """An entry that no write holds yet. `bytes` are the handler's state."""
+    """An entry that no write holds yet."""
 
     number: int
     turn: int
-    item: TaskEvent | TextChunks | bytes
+    item: TaskEvent | TextChunks | _Whole | _HeadChange
     size: int
     # For output, its artifact's id.
     artifact_id: str | None = None
     replaced_at: int = 0
     # The stored pieces that this entry makes needless, which go in the same write.
     drop: Sequence[int] = ()
+    # For a status, as in `Entry`.
+    steps: list[Mark] | None = None
 
 
 def one_row(head: Head, task: Task, now: int) -> Save | None:
@@ -62,6 +79,7 @@ class TaskLog:
     """
 
     __slots__ = (
+        "_checkpoints",
         "_context_id",
         "_drop",
         "_id",
@@ -75,7 +93,9 @@ class TaskLog:
         "_short_texts",
         "_updated",
         "_version",
+        "checkpoint_bytes",
         "last_number",
+        "step_count",
     )
 
     def __init__(self, stored: StoredTask) -> None:
@@ -100,6 +120,10 @@ class TaskLog:
         self._progress_bytes = 0
         # The latest pieces of output, while each is only a little more of one text.
         self._short_texts: list[Entry] = []
+        self._checkpoints: list[tuple[int, Mark]] = []
+        self.checkpoint_bytes = self.step_count = 0
+        for piece, checkpoint in stored.checkpoints:
+            self._note_checkpoint(piece.position, checkpoint, len(piece.body))
 
     @classmethod
     def of_new(cls, head: Head, task: Task) -> TaskLog:
@@ -116,6 +140,43 @@ class TaskLog:
 
     def set_turn(self, turn: int) -> None:
         self._private.turn = turn
+
+    @property
+    def call_state(self) -> CallState | None:
+        """A change to it is stored with the next status, `hold` or `let_go`."""
+        return self._private.call
+
+    def begin_call(self, state: CallState, checkpoint: Checkpoint) -> None:
+        self._private.call = state
+        self.add_checkpoint(checkpoint)
+
+    def add_checkpoint(self, checkpoint: Checkpoint) -> None:
+        body = encode(checkpoint)
+        self._note_checkpoint(self._add(_Whole(STEPS, body), len(body)), checkpoint, len(body))
+
+    def _note_checkpoint(self, number: int, checkpoint: Checkpoint, size: int) -> None:
+        mark = checkpoint.kind, checkpoint.name, checkpoint.began, checkpoint.ended
+        self._checkpoints.append((number, mark))
+        self.checkpoint_bytes += size
+        if checkpoint.name and checkpoint.ended:
+            self.step_count += 1
+
+    def end_call(self, closing: TaskStatusUpdateEvent, now: int) -> None:
+        """Adds a closing status, which takes the place of the checkpoints."""
+        checkpoints, self._checkpoints, self._private.call = self._checkpoints, [], None
+        for number, _ in checkpoints:
+            self.drop(number)
+        self.add_status(closing, now)
+        if marks := {mark[:2]: mark for _, mark in checkpoints if mark[1]}:
+            self._pending[self.last_number].steps = list(marks.values())
+
+    def hold(self) -> None:
+        """Has the next write name its node as the one that runs the task."""
+        self._add(_HeadChange(), 0)
+
+    def let_go(self, due: int) -> None:
+        """Has the next write leave the task with no node, and due then. 0 is never."""
+        self._add(_HeadChange(due), 0)
 
     def _add(self, item: Any, size: int, artifact_id: str | None = None) -> int:
         self.last_number = number = self.last_number + 1
@@ -169,25 +230,27 @@ class TaskLog:
         """Comes just before a closing status. Empty bytes leave no state in the store."""
         if self._private.state_at:
             self.drop(self._private.state_at)
-        self._private.state_at = self._add(json, len(json)) if json else 0
+        self._private.state_at = self._add(_Whole(STATE, json), len(json)) if json else 0
 
     def pending_bytes(self) -> int:
         return sum(map(_size, self._pending.values()))
 
     def take(self, node: str | None, now: int) -> Save | Append | None:
         """The next write, or None if all is stored. `node` runs the task, until it closes."""
-        if len(self._pending) == 1 and (append := self._take_lone_text(now)):
+        if len(self._pending) == 1 and (append := self._take_lone(now)):
             return append
         taken = self._take_pending()
         if not taken and self._version:
             return None
         version = taken[-1].number if taken else 1
         statuses = [each.item for each in taken if type(each.item) is TaskStatusUpdateEvent]
-        is_closing = bool(statuses) and statuses[-1].status.state in CLOSING
+        changes = [each.item for each in taken if type(each.item) is _HeadChange]
+        due = next((each.due for each in changes if each.due is not None), None)
+        is_closing = due is not None or (bool(statuses) and statuses[-1].status.state in CLOSING)
         drop = [position for each in taken for position in each.drop]
         pieces = self._pieces(taken, is_closing, drop)
         replaces, self._version = self._version, version
-        if replaces and not statuses:
+        if replaces and not (statuses or changes):
             return Append(self._id, version, replaces, now, pieces, drop)
         if statuses:
             latest = statuses[-1]
@@ -200,23 +263,28 @@ class TaskLog:
             self._updated,
             version,
             None if is_closing else node,
-            0,
+            due or 0,
             encode(self._private),
             encode(self._inline),
         )
         return Save(head, replaces, pieces, drop)
 
-    def _take_lone_text(self, now: int) -> Append | None:
-        """A short cut for what nearly every write of a paced stream holds: a little more text."""
+    def _take_lone(self, now: int) -> Append | None:
+        """A short cut for what most writes hold: a little more text, or one step's result."""
         [each] = self._pending.values()
-        chunks, number, replaces = each.item, each.number, self._version
-        if type(chunks) is not TextChunks or each.drop or each.replaced_at or not replaces:
+        item, number, replaces = each.item, each.number, self._version
+        if each.drop or each.replaced_at or not replaces:
             return None
-        if len(self._short_texts) >= _PIECES_TO_JOIN or _size(each) > _SHORT_TEXT_LENGTH:
+        if type(item) is _Whole:
+            piece = Piece(number, item.kind, item.body)
+        elif type(item) is not TextChunks or len(self._short_texts) >= _PIECES_TO_JOIN:
             return None
-        self._short_texts.append(entry := Entry(number, each.turn, update=chunks.joined()))
+        elif _size(each) <= _SHORT_TEXT_LENGTH:
+            self._short_texts.append(entry := Entry(number, each.turn, update=item.joined()))
+            piece = Piece(number, OUTPUT, encode(Entries([entry])))
+        else:
+            return None
         self._pending, self._version = {}, number
-        piece = Piece(number, OUTPUT, encode(Entries([entry])))
         return Append(self._id, number, replaces, now, [piece])
 
     def _take_pending(self) -> list[_Pending]:
@@ -243,13 +311,13 @@ class TaskLog:
                 group += _output_entries(list(run), turn, replaced_at)
                 continue
             for each in run:
-                if isinstance(item := each.item, bytes):
-                    pieces.append(Piece(each.number, STATE, item))
+                if isinstance(item := each.item, _Whole):
+                    pieces.append(Piece(each.number, item.kind, item.body))
                 elif isinstance(item, Message):
                     groups.setdefault((MESSAGES, None), []).append(Entry(each.number, turn, item))
                 elif isinstance(item, TaskStatusUpdateEvent):
                     status = replace(item, task_id="", context_id=None)
-                    entry = Entry(each.number, turn, status=status)
+                    entry = Entry(each.number, turn, status=status, steps=each.steps or [])
                     groups.setdefault((TIMELINE, None), []).append(entry)
         drop += self._join_short_texts(taken, groups, is_closing)
         for (kind, _), entries in groups.items():

@@ -21,6 +21,7 @@ from ...protocol.errors import UsageError
 from ...stores.memory import MemoryStore
 from ..default_auth import with_default_auth
 from ..options import Options, check_options, seconds_of
+from ..tasks import Tasks
 from . import embedded
 from .agent import HttpAgent
 from .embedded import Body, Payload
@@ -42,6 +43,7 @@ class A2AServer:
         check_handler(handler)
         self._agent = HttpAgent(handler, options)
         self.namespace = self._agent.handler.namespace
+        self.tasks = Tasks(self._agent.handler)
         self._card_paths = {*CARD_PATHS, url_path(options.get("card_path") or CARD_PATHS[0])}
         self._rpc = route_handler(RpcExchange, self._agent)
         self._headers = AddedHeaders(self._agent.handler.checks, self._agent.origins)

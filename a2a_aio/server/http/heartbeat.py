@@ -11,7 +11,7 @@ from aiohttp import web
 
 from ...engine.broadcast import Reader
 from ...engine.limits import Limits
-from ...protocol.lifecycle import RUNNING, TaskState
+from ...protocol.lifecycle import RUNNING
 from ...protocol.model import HEARTBEAT, Message, TaskStatus, TaskStatusUpdateEvent
 from ...protocol.stamps import format_timestamp, now_ms
 from ...protocol.wire import V03
@@ -126,7 +126,7 @@ class Heartbeat:
 
 
 def beat_event(reader: Reader, elapsed: float) -> bytes | None:
-    """A status update that says only "still working", or None if the task is not."""
+    """A status update that says only "still there", or None if the task has paused or ended."""
     broadcast = reader.broadcast
     if broadcast is None or broadcast.end or broadcast.task.status.state not in RUNNING:
         return None
@@ -139,7 +139,7 @@ def beat_event(reader: Reader, elapsed: float) -> bytes | None:
     event = TaskStatusUpdateEvent(
         task_id=task_id,
         context_id=context_id,
-        status=TaskStatus(TaskState.WORKING, message, format_timestamp(now_ms())),
+        status=TaskStatus(broadcast.task.status.state, message, format_timestamp(now_ms())),
         metadata={HEARTBEAT: True, "elapsedSeconds": round(elapsed, 3)},
     )
     return reader.wire.lines([event])

@@ -1,0 +1,110 @@
+"""A step's result as JSON, and back again as what the step's function says that it returns."""
+
+from __future__ import annotations
+
+import collections.abc
+import inspect
+import typing
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache, partial
+from types import FunctionType, MethodType, SimpleNamespace
+from typing import Any
+
+import msgspec
+
+from ..protocol.errors import ProtocolError, UsageError
+from ..protocol.model import Message, Model, StreamResponse, Task, wrap
+from ..protocol.reading import read
+from ..protocol.wire import encode
+
+# What writing or reading a result may raise.
+UNSTORABLE = (TypeError, ValueError, RecursionError, OverflowError, ProtocolError)
+
+_STREAMS = (
+    collections.abc.AsyncIterator,
+    collections.abc.AsyncIterable,
+    collections.abc.AsyncGenerator,
+)
+_AWAITED = (collections.abc.Awaitable, collections.abc.Coroutine)
+
+
+class ResultCodec(msgspec.Struct, frozen=True):
+    """For a step that streams, this is the codec of each item."""
+
+    write: Callable[[Any], bytes]
+    read: Callable[[Any], Any]
+    # Whether a `str` reads back as itself, and so need not go through JSON.
+    keeps_text: bool = False
+
+
+# By a function's code and the text of its annotation, so that no closure is kept alive.
+_resolved: dict[tuple[Any, str], Any] = {}
+
+
+def function_behind(step: Any) -> FunctionType | None:
+    """The function that says what `step` gives, under any partial, method, wrapper or object."""
+    while type(step) is not FunctionType or "__wrapped__" in step.__dict__:
+        if isinstance(step, partial):
+            step = step.func
+        elif isinstance(step, MethodType):
+            step = step.__func__
+        elif wrapped := getattr(step, "__wrapped__", None):
+            step = wrapped
+        elif not isinstance(step, type) and isinstance(type(step).__call__, FunctionType):
+            step = type(step).__call__
+        else:
+            return None
+    return step
+
+
+def streams(function: FunctionType | None) -> bool:
+    return function is not None and bool(function.__code__.co_flags & inspect.CO_ASYNC_GENERATOR)
+
+
+def codec_for(name: str, function: FunctionType | None) -> ResultCodec:
+    """Raises `UsageError` before the step runs, if its result could never be read back."""
+    annotation = function.__annotations__.get("return", Any) if function else Any
+    try:
+        if type(annotation) is str:
+            assert function is not None
+            key = function.__code__, annotation
+            if key not in _resolved:
+                _resolved[key] = _resolve(annotation, function)
+            annotation = _resolved[key]
+        return _codec(annotation)
+    except (NameError, AttributeError, SyntaxError, TypeError) as error:
+        raise UsageError(
+            f"the step {name!r} returns {annotation}, which cannot be read back from JSON: {error}"
+        ) from error
+
+
+def _resolve(annotation: str, function: FunctionType) -> Any:
+    nearby = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            nearby[name] = cell.cell_contents
+    # Only this one annotation, since a parameter's may name what is not imported.
+    holder = SimpleNamespace(__annotations__={"return": annotation})
+    return typing.get_type_hints(holder, function.__globals__, nearby, True)["return"]
+
+
+@lru_cache(maxsize=1024)
+def _codec(kind: Any) -> ResultCodec:
+    origin, arguments = typing.get_origin(kind) or kind, typing.get_args(kind)
+    if origin in _STREAMS:
+        return _codec(arguments[0] if arguments else Any)
+    if origin in _AWAITED:
+        return _codec(arguments[-1] if arguments else Any)
+    if kind == Task | Message:
+        # What a client's `send` returns. msgspec cannot tell the two apart by itself.
+        return ResultCodec(_write_answer, lambda json: read(json, StreamResponse).event)
+    if isinstance(kind, type) and issubclass(kind, Model):
+        return ResultCodec(encode, partial(read, kind=kind))
+    return ResultCodec(encode, msgspec.json.Decoder(kind).decode, kind in (str, Any))
+
+
+def _write_answer(answer: Any) -> bytes:
+    if not isinstance(answer, Task | Message):
+        raise TypeError(f"expected a Task or a Message, got a {type(answer).__name__}")
+    return encode(wrap(answer))
