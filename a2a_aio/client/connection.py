@@ -101,7 +101,9 @@ class AgentConnection:
         if step := current_step.get():
             # A message that cannot be written is refused further on.
             with suppress(TypeError, ValueError, RecursionError):
-                key = step.stable_id(f"{self.http.url} {fingerprint(request.message)}")
+                # By its name if it has one, since another process may reach it at another URL.
+                agent = self.locator.found.card.name if self.locator.found else self.http.url
+                key = step.stable_id(f"{agent} {fingerprint(request.message)}")
         return Call(operation, request, headers, {_KEY: key or _new_key()})
 
     def quick_call(
@@ -215,9 +217,11 @@ class AgentConnection:
             made += 1
 
     def _pause_to_retry(self, error: TransportError, made: int) -> float:
-        pause = self._retries.pause(error, made)
-        # An address that has never answered is more likely wrong than restarting.
-        if pause is None or not self.http.has_answered:
+        # A step's failure is for good, and its agent may be in the same deploy as ours.
+        in_step = current_step.get() is not None
+        pause = self._retries.pause(error, made, is_patient=in_step)
+        # Otherwise, an address that has never answered is more likely wrong than restarting.
+        if pause is None or not (in_step or self.http.has_answered):
             raise error
         return pause
 

@@ -44,11 +44,15 @@ class Retries:
     def may_help(error: TransportError) -> bool:
         return error.status in _PASSING and (error.retry_after or 0) <= _LONGEST_PAUSE_SECONDS
 
-    def pause(self, error: TransportError, made: int) -> float | None:
+    def pause(self, error: TransportError, made: int, is_patient: bool) -> float | None:
         """For a request that is safe to send again. None to give up."""
-        if made >= self._most or not self.may_help(error):
+        most, longest = self._most, _LONGEST_PAUSE_SECONDS
+        if is_patient and not self.is_users_limit:
+            longest = _RECONNECT_SECONDS[-1]
+            most = int(PATIENCE_SECONDS / max(longest, error.retry_after or 0))
+        if made >= most or not self.may_help(error):
             return None
-        backoff = min(_FIRST_PAUSE_SECONDS * 2.0**made, _LONGEST_PAUSE_SECONDS)
+        backoff = min(_FIRST_PAUSE_SECONDS * 2.0**made, longest)
         return _spread(max(self._clock.real(backoff), error.retry_after or 0))
 
 

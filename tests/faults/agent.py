@@ -2,16 +2,30 @@
 
 import asyncio
 import os
+import re
+import secrets
 import time
 
 from aiohttp import web
 
-from a2a_aio import InputRequired, Limits, Message, Public, PushNotifications, create_app
+from a2a_aio import (
+    A2AClient,
+    InputRequired,
+    Limits,
+    Message,
+    Public,
+    PushNotifications,
+    create_app,
+    durable,
+)
 from a2a_aio.engine.leases import LEASE_SECONDS
 from a2a_aio.testing import Clock
 
 RUNS = "runs.log"
 CHUNK_SECONDS = 0.05
+# One context for all, so that a listing finds even the tasks that no caller was told of.
+CONTEXT = "the-context-of-every-task"
+FOR_SUB_AGENT = "-helper"
 
 
 def order(name, ending="done", chunks=0):
@@ -65,6 +79,63 @@ async def handler(ctx):
         _note("stopped", name, ctx)
 
 
+def without_takes(text):
+    return re.sub(r"<\w+>", "", text)
+
+
+async def _write(chunks, step, ctx):
+    """Like a model, it writes something a little different each time."""
+    take = secrets.token_hex(4)
+    _note("step", step, ctx)
+    for chunk in chunks:
+        yield f"{chunk}<{take}>"
+        await asyncio.sleep(CHUNK_SECONDS)
+
+
+async def _delegate(name, step, ctx):
+    _note("step", step, ctx)
+    async with A2AClient(f"http://127.0.0.1:{os.environ['PORT']}") as client:
+        helped = await client.send(order(name + FOR_SUB_AGENT, chunks=2), context_id=CONTEXT)
+    return helped.id
+
+
+async def _turn(message, ctx):
+    """Streams the message's chunks in two steps. Some sleep in between, or call a sub-agent."""
+    name, chunks = message.split()[0], chunks_of(message)
+    for half, some in enumerate((chunks[: len(chunks) // 2], chunks[len(chunks) // 2 :])):
+        step, text = f"{name}/{half}", ""
+        async for chunk in ctx.step(step, _write, some, step, ctx):
+            text += chunk
+            yield chunk
+        _note("recorded", f"{step}={text.replace(' ', '_')}", ctx)
+        if half == 0 and len(chunks) % 3 == 0:
+            await ctx.sleep(f"{name}/sleep", 0.2 if len(chunks) % 2 else 1.5)
+        elif half == 0 and len(chunks) % 3 == 1:
+            helper = await ctx.step(f"{name}/help", _delegate, name, f"{name}/help", ctx)
+            _note("recorded", f"{name}/help={helper}", ctx)
+
+
+@durable
+async def durable_handler(ctx):
+    """Does what `handler` does, in steps."""
+    name, ending, _ = ctx.text.split()
+    _note("began", name, ctx)
+    if ending == "reply":
+        yield Message.agent(name)
+        return
+    async for chunk in _turn(ctx.text, ctx):
+        yield chunk
+    if ending == "ask":
+        async for chunk in _turn((await ctx.ask("question", f"{name}?")).text, ctx):
+            yield chunk
+
+
+def step_notes(folder):
+    """In their order, each time that a step's function began, and that a handler had its result."""
+    lines = map(str.split, (folder / RUNS).read_text().splitlines())
+    return [(kind, name, task) for kind, name, task, _ in lines if kind in ("step", "recorded")]
+
+
 async def process_id(request):
     return web.json_response(os.getpid())
 
@@ -83,7 +154,8 @@ async def block_loop(request):
 
 grace = os.environ.get("GRACE_SECONDS")
 app = create_app(
-    handler,
+    durable_handler if os.environ.get("DURABLE") else handler,
+    concurrency=int(os.environ.get("CONCURRENCY", 0)) or None,
     name="Faults",
     auth=Public(),
     clock=Clock(LEASE_SECONDS / float(os.environ.get("LEASE_SECONDS", LEASE_SECONDS))),

@@ -1,27 +1,28 @@
 """Holds what callers were told, and what handlers noted, against the tasks as they now stand."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from a2a_aio import Message, Role, TaskState
-from tests.faults.agent import text_of
+from tests.faults.agent import FOR_SUB_AGENT, text_of, without_takes
 
 RUNNING = (TaskState.SUBMITTED, TaskState.WORKING)
 # Each reason for which a fault may fail a task.
 EXCUSES = ("stopped unexpectedly", "could not store", "shut down", "does not have its outcome")
 
 
-def violations(callers, runs, heard, tasks):
+def violations(callers, runs, heard, tasks, is_durable=False):
     """Yields a line for each broken guarantee. `tasks` is all that the store has, by id."""
     starts = Counter(name for name, _, _ in runs)
     stored = Counter(message.text for task in tasks.values() for message in _from_user(task))
     answered = {sent.message.task_id for sent in callers.sent}
     for task in tasks.values():
         yield from (f"task {task.id} {fault}" for fault in _faults_of_task(task))
-        if task.state is TaskState.CANCELED and task.id not in callers.canceling:
+        is_helper = FOR_SUB_AGENT in task.history[0].text if task.history else False
+        if task.state is TaskState.CANCELED and not (task.id in callers.canceling or is_helper):
             yield f"task {task.id} was canceled by no one"
     for sent in callers.sent:
         faults = list(_faults_of_streams(sent))
-        if starts[sent.name] > 1:
+        if starts[sent.name] > 1 and not is_durable:
             faults.append(f"ran {starts[sent.name]} times")
         if stored[sent.message.text] > 1:
             faults.append("is stored twice")
@@ -39,6 +40,32 @@ def violations(callers, runs, heard, tasks):
                 if sent.has_webhook:
                     faults += _faults_of_webhook(tasks[told.id], heard.get(told.id, []))
         yield from (f"message {sent.name} {fault}" for fault in dict.fromkeys(faults))
+
+
+def durable_violations(callers, notes, tasks):
+    """Yields a line for each further guarantee that a durable handler has broken."""
+    for task in tasks.values():
+        if task.state is TaskState.FAILED:
+            yield f"task {task.id} failed: {task.status.text}"
+    helped = Counter(it.history[0].text for it in tasks.values() if it.history)
+    yield from (f"{count} tasks began for {text!r}" for text, count in helped.items() if count > 1)
+    results, written = {}, defaultdict(dict)
+    for kind, note, task_id in notes:
+        step, _, result = note.partition("=")
+        if kind == "step" and (task_id, step) in results:
+            yield f"the step {step} of task {task_id} ran again after it was recorded"
+        elif kind == "recorded" and results.setdefault((task_id, step), result) != result:
+            yield f"the step {step} of task {task_id} gave two results"
+        if kind == "recorded" and not step.endswith("/help"):
+            written[task_id][step] = result.replace("_", " ")
+    for task in tasks.values():
+        is_whole = task.state in (TaskState.COMPLETED, TaskState.INPUT_REQUIRED)
+        if is_whole and "".join(_turns(task)) != "".join(written[task.id].values()):
+            yield f"task {task.id} holds other text than its steps recorded"
+    for sent in callers.sent:
+        whole = [text for text, has_failed in sent.streams if not has_failed]
+        if whole and not set(whole) <= set(_turns(tasks[sent.told[-1].id])):
+            yield f"message {sent.name} streamed other text than is stored"
 
 
 def lost_by_the_living(runs, tasks, harmed):
@@ -70,7 +97,7 @@ def _faults_of_task(task):
     if task.state is TaskState.FAILED and not any(why in task.status.text for why in EXCUSES):
         yield f"failed for another reason: {task.status.text}"
     whole = "".join(text_of(message.text) for message in _from_user(task))
-    text = "".join(_turns(task))
+    text = without_takes("".join(_turns(task)))
     may_be_short = task.state in (TaskState.FAILED, TaskState.CANCELED, *RUNNING)
     if not (whole.startswith(text) if may_be_short else whole == text):
         yield f"is {task.state.label} with the text {text!r}"
@@ -78,7 +105,8 @@ def _faults_of_task(task):
 
 def _faults_of_streams(sent):
     whole = text_of(sent.message.text)
-    for text, has_failed in sent.streams:
+    for streamed, has_failed in sent.streams:
+        text = without_takes(streamed)
         if not (whole.startswith(text) if has_failed else whole == text):
             yield f"streamed {text!r}, {'then' if has_failed else 'and no'} error"
 

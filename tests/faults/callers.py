@@ -7,10 +7,8 @@ from dataclasses import dataclass, field
 from random import Random
 
 from a2a_aio import A2AError, Message, RemoteTaskError, Task, TaskNotCancelableError, TaskState
-from tests.faults.agent import order
+from tests.faults.agent import CONTEXT, order
 
-# One context for all, so that a listing finds even the tasks that no caller was told of.
-CONTEXT = "the-context-of-every-task"
 CALL_SECONDS = 60
 MAX_AT_ONCE = 500
 
@@ -157,7 +155,8 @@ class Callers:
         text, has_failed = "", True
         try:
             async for event in stream:
-                text += event.text
+                text = stream.text if event.rewrites else text + event.text
+                self.done["rewrites"] += event.rewrites
             has_failed = False
             self.done[f"exact {kind}"] += 1
         except RemoteTaskError:

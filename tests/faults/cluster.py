@@ -82,7 +82,7 @@ def durable_store(kind, folder):
 
 @asynccontextmanager
 async def cluster(folder, size, store="sqlite:///tasks.db", *, embedded=False, **settings):
-    """`settings` are the test agent's: `lease_seconds` and `grace_seconds`."""
+    """`settings` are the test agent's, such as `lease_seconds`, `durable` or `concurrency`."""
     env = {name.upper(): str(value) for name, value in settings.items() if value is not None}
     nodes = [Node(folder, env | {"A2A_STORE": store}, embedded) for _ in range(size)]
     with ExitStack() as stack:

@@ -10,6 +10,7 @@ import tempfile
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from random import Random
 from time import monotonic
@@ -18,13 +19,14 @@ import aiohttp
 
 from a2a_aio import A2AClient, TaskState
 from a2a_aio.engine.leases import LEASE_SECONDS
-from tests.faults.agent import noted, order
-from tests.faults.audit import lost_by_the_living, violations
-from tests.faults.callers import CONTEXT, Callers
+from tests.faults.agent import CONTEXT, noted, order, step_notes
+from tests.faults.audit import durable_violations, lost_by_the_living, violations
+from tests.faults.callers import Callers
 from tests.faults.cluster import DATABASES, cluster, durable_store, webhook
 
 # How often each node is killed. The last must mostly get over a store's faults without a restart.
 WEIGHTS = (10, 10, 5, 1)
+HANDLERS = ("plain", "durable")
 
 
 @dataclass
@@ -36,6 +38,7 @@ class Plan:
     callers_per_second: int = 25
     # None leaves the engine's own.
     lease_seconds: float | None = None
+    is_durable: bool = False
 
     @property
     def lease(self):
@@ -143,10 +146,11 @@ def balanced_session(nodes, random):
 async def storm(kind, folder, plan):
     """Gives the counts of what was done, and a line for each violation."""
     counts, stopping = Counter(), asyncio.Event()
+    settings = {"lease_seconds": plan.lease_seconds, "durable": plan.is_durable or None}
     with durable_store(kind, folder) as (store, database):
         async with (
             webhook() as (push, heard),
-            cluster(folder, len(WEIGHTS), store, lease_seconds=plan.lease_seconds) as nodes,
+            cluster(folder, len(WEIGHTS), store, **settings) as nodes,
             balanced_session(nodes, Random(plan.seed)) as session,
         ):
             client = A2AClient(nodes[0].url, session=session)
@@ -158,14 +162,15 @@ async def storm(kind, folder, plan):
                 await faults.run()
                 stopping.set()
                 # Time for a lease to lapse, and for the longest task to end.
-                deadline = monotonic() + 1.5 * plan.lease + 5
+                deadline = monotonic() + 1.5 * plan.lease + (15 if plan.is_durable else 5)
             while True:
                 tasks = await _stored_tasks(client)
                 runs = noted(folder)
-                found = [
-                    *violations(callers, runs, heard, tasks),
-                    *lost_by_the_living(runs, tasks, faults.harmed),
-                ]
+                found = list(violations(callers, runs, heard, tasks, plan.is_durable))
+                if plan.is_durable:
+                    found += durable_violations(callers, step_notes(folder), tasks)
+                else:
+                    found += lost_by_the_living(runs, tasks, faults.harmed)
                 if not found or monotonic() > deadline:
                     break
                 await asyncio.sleep(0.5)
@@ -176,6 +181,8 @@ async def storm(kind, folder, plan):
     counts += callers.done
     counts["messages"] = len(callers.sent)
     counts["handler runs"] = len(runs)
+    counts["steps begun"] = sum(kind == "step" for kind, _, _ in step_notes(folder))
+    counts["tasks resumed"] = sum("attempt" in (it.metadata or ()) for it in tasks.values())
     counts["calls that raised"] = len(callers.errors)
     counts["streams that raised"] = sum(bad for sent in callers.sent for _, bad in sent.streams)
     counts["tasks heard of by webhook"] = len(heard)
@@ -199,15 +206,18 @@ async def _check_serves(node):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", choices=DATABASES, action="append", help="default: each")
+    parser.add_argument("--handler", choices=HANDLERS, action="append", help="default: each")
     parser.add_argument("--kills", type=int, default=Plan.kills)
     parser.add_argument("--seed", type=int, default=Plan.seed)
     parser.add_argument("--keep", action="store_true", help="keep the logs of a run that passes")
     args = parser.parse_args()
     status = 0
-    for kind in args.store or DATABASES:
+    for handler, kind in product(args.handler or HANDLERS, args.store or DATABASES):
         folder, began = Path(tempfile.mkdtemp(prefix="a2a-faults-")), monotonic()
-        counts, found = asyncio.run(storm(kind, folder, Plan(args.seed, args.kills)))
-        print(f"{kind}, seed {args.seed}, {monotonic() - began:.0f} s: {len(found)} violations")
+        plan = Plan(args.seed, args.kills, is_durable=handler == "durable")
+        counts, found = asyncio.run(storm(kind, folder, plan))
+        took = monotonic() - began
+        print(f"{handler} on {kind}, seed {args.seed}, {took:.0f} s: {len(found)} violations")
         print(*(f"{count:8}  {name}" for name, count in sorted(counts.items())), *found, sep="\n")
         if found or args.keep:
             print(f"The logs are in {folder}", flush=True)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from a2a_aio import Artifact, Message, Part, Task, TaskState, TaskStatus
 from tests.faults.agent import order, text_of
-from tests.faults.audit import violations
+from tests.faults.audit import durable_violations, violations
 from tests.faults.callers import Sent
 
 MESSAGE = Message.user(order("m", chunks=3))
@@ -57,3 +57,21 @@ def test_a_clean_record_passes():
 )
 def test_each_fault_is_noticed(fault, complaint):
     assert complaint in audit(**fault)
+
+
+@pytest.mark.parametrize(
+    ("notes", "stored", "complaint"),
+    [
+        ([("step", "s", "t"), ("step", "s", "t")], [DONE], ""),
+        ([("step", "s", "t")], [task(TaskState.FAILED)], "failed"),
+        ([("recorded", "s/help=1", "t"), ("step", "s/help", "t")], [DONE], "ran again"),
+        ([("recorded", "s/help=1", "t"), ("recorded", "s/help=2", "t")], [DONE], "two results"),
+        ([], [DONE, replace(DONE, id="u")], "2 tasks began"),
+        ([("recorded", "more=!", "t")], [DONE], "other text than its steps"),
+    ],
+)
+def test_what_a_durable_handler_must_not_do_is_found(notes, stored, complaint):
+    notes = [*notes, ("recorded", f"s={TEXT.replace(' ', '_')}", "t")]
+    tasks = {it.id: it for it in stored}
+    found = "\n".join(durable_violations(SimpleNamespace(sent=[]), notes, tasks))
+    assert complaint in found and bool(found) == bool(complaint)

@@ -1,10 +1,11 @@
 import asyncio
 import re
+from types import SimpleNamespace
 
 from a2a_aio import A2AClient, TaskState
-from tests.faults.agent import noted
-from tests.faults.audit import violations
-from tests.faults.callers import CONTEXT, Callers
+from tests.faults.agent import CONTEXT, noted, order, step_notes, text_of, without_takes
+from tests.faults.audit import durable_violations, violations
+from tests.faults.callers import Callers
 from tests.faults.cluster import cluster, webhook
 from tests.programs import ROOT, nginx
 
@@ -52,3 +53,31 @@ async def test_two_nodes_behind_nginx_restart_with_no_client_error(tmp_path):
     assert len(noted(tmp_path)) == len(callers.sent)
     assert len({pid for _, _, pid in noted(tmp_path)}) == 4
     assert all(callers.done[kind] for kind in ("exact streams", "exact subscriptions", "answers"))
+
+
+async def test_tasks_of_30_seconds_outlast_a_rolling_restart_with_the_default_grace(tmp_path):
+    messages = [order(f"m{number}", chunks=600 + number) for number in range(6)]
+    async with (
+        cluster(tmp_path, 2, durable=True) as nodes,
+        nginx(tmp_path, *documented_config(nodes)) as url,
+        A2AClient(url) as client,
+    ):
+
+        async def send(message):
+            return (await client.send(message)).text
+
+        async def stream(message):
+            stream, screen = client.stream(message), ""
+            async for event in stream:
+                screen = stream.text if event.rewrites else screen + event.text
+            return screen
+
+        calls = asyncio.gather(*map(send, messages[:3]), *map(stream, messages[3:]))
+        await asyncio.sleep(8)
+        for node in nodes:
+            assert await node.stop() == 0
+            await node.start()
+        texts = await calls
+    assert list(map(without_takes, texts)) == list(map(text_of, messages))
+    assert len({pid for _, _, pid in noted(tmp_path)}) >= 3
+    assert list(durable_violations(SimpleNamespace(sent=[]), step_notes(tmp_path), {})) == []

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from tests.faults.cluster import DATABASES
@@ -37,3 +39,11 @@ async def test_nothing_is_lost_when_nodes_and_the_store_die(kind, tmp_path):
     assert [name for name in WORK if not counts[name]] == []
     if DATABASES[kind]:
         assert counts["store kills"] and counts["store freezes"]
+
+
+@pytest.mark.parametrize("kind", DATABASES)
+async def test_no_fault_fails_a_durable_task(kind, tmp_path):
+    counts, violations = await storm(kind, tmp_path, replace(QUICK, is_durable=True))
+    assert violations == []
+    work = {*WORK, "tasks resumed", "steps begun", "rewrites"} - {"tasks failed"}
+    assert [name for name in work if not counts[name]] == []
