@@ -50,15 +50,22 @@ async def serve(
     runner = web.AppRunner(app := create_app(handler, **options), access_log=None)
     await runner.setup()
     names = [] if isinstance(crash_after, bool) else listed(crash_after)
-    rehearsal = Rehearsal(
-        lambda name: crash_after is True or name in names, skip_sleeps, signals or {}
-    )
+    reached = set()
+
+    def crashes_after(step: str) -> bool:
+        # A flow's steps are named for a node and its input.
+        reached.update(found := [it for it in names if step == it or step.startswith(f"{it} on ")])
+        return crash_after is True or bool(found)
+
+    rehearsal = Rehearsal(crashes_after, skip_sleeps, signals or {})
     agents_of(app)[0]._agent.handler.check_running().rehearse(rehearsal)
     try:
         await web.TCPSite(runner, "127.0.0.1", 0).start()
         yield f"http://127.0.0.1:{runner.addresses[0][1]}"
     finally:
         await runner.cleanup()
+    if missed := [name for name in names if name not in reached]:
+        raise UsageError(f"`crash_after` names the step {missed[0]!r}, which never ended")
 
 
 @asynccontextmanager

@@ -14,6 +14,8 @@ class _Run(Protocol):
     @property
     def will_run_again(self) -> bool: ...
 
+    def note_delegation(self, step: str, key: str) -> None: ...
+
 
 class RunningStep:
     """A step of a durable handler, while its function runs."""
@@ -30,6 +32,10 @@ class RunningStep:
         self._uses[purpose] = use = self._uses.get(purpose, 0) + 1
         said = repr((self._run.call_id, self.name, purpose, use))
         return hashlib.sha256(said.encode()).hexdigest()[:40]
+
+    def note_delegation(self, key: str) -> None:
+        """Tells of a send whose task this step cancels, if it is cancelled itself."""
+        self._run.note_delegation(self.name, key)
 
     @property
     def will_run_again(self) -> bool:

@@ -57,7 +57,8 @@ class Cancellations:
 
     async def send_or_cancel(self, request: SendMessageRequest, deadline: Deadline) -> Event:
         """A blocking send to an agent that honours idempotency keys. Giving up cancels its task."""
-        call, task_id = self._connection.new_send(SEND, request, None), request.message.task_id
+        call = self._connection.new_send(SEND, request, None, may_cancel=True)
+        task_id = request.message.task_id
         try:
             answer: StreamResponse = await deadline.bound(self._connection.send(call))
         except asyncio.CancelledError:

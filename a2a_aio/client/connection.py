@@ -94,7 +94,11 @@ class AgentConnection:
         }
 
     def new_send(
-        self, operation: Operation, request: SendMessageRequest, headers: Headers | None
+        self,
+        operation: Operation,
+        request: SendMessageRequest,
+        headers: Headers | None,
+        may_cancel: bool = False,
     ) -> Call:
         """In a step, its key is one that a rerun will use too, and so rejoin the same task."""
         key = None
@@ -104,6 +108,8 @@ class AgentConnection:
                 # By its name if it has one, since another process may reach it at another URL.
                 agent = self.locator.found.card.name if self.locator.found else self.http.url
                 key = step.stable_id(f"{agent} {fingerprint(request.message)}")
+            if key and may_cancel and self.locator.honours_keys:
+                step.note_delegation(key)
         return Call(operation, request, headers, {_KEY: key or _new_key()})
 
     def quick_call(

@@ -83,14 +83,16 @@ class Opener:
         if connection.may_stream and self.uses_streams:
             with suppress(UnsupportedOperationError, MethodNotFoundError):
                 source: EventSource = await connection.send(
-                    connection.new_send(STREAM, request, self._headers)
+                    connection.new_send(STREAM, request, self._headers, self.may_cancel)
                 )
                 return source
         if at_once:
             options = request.configuration or SendMessageConfiguration()
             request = replace(request, configuration=replace(options, return_immediately=True))
         answer: Event = (
-            await connection.send(connection.new_send(SEND, request, self._headers))
+            await connection.send(
+                connection.new_send(SEND, request, self._headers, self.may_cancel)
+            )
         ).event
         return answer
 

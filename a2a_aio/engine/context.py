@@ -24,7 +24,7 @@ from .call import Call, StoredCall, is_id
 from .endings import InputRequired, TaskRejected
 from .execution import Execution
 from .rerun_output import RerunOutput
-from .step_results import function_behind, streams
+from .step_results import codec_for, function_behind, streams
 from .steps import Steps, refuse_inside_step
 
 T = TypeVar("T")
@@ -210,7 +210,7 @@ class Context:
             )
         source = function_behind(function)
         run = steps.stream if streams(source) else steps.run
-        return run(name, function, source, args, kwargs)
+        return run(name, partial(function, *args, **kwargs), codec_for(name, source))
 
     async def ask(self, name: str, question: Any, *, timeout: float | None = None) -> Message:
         """Pauses the task with a question, and gives the caller's answer. Raises `TimeoutError`."""

@@ -46,7 +46,9 @@ async def drive(execution: Execution, handler: Handler, ctx: Context, depth: int
         delegation_depth.set(depth)
     if current_step.get():
         current_step.set(None)
-    out = ctx._rerun or execution
+    out, steps = ctx._rerun or execution, ctx._steps
+    if steps:
+        steps.begin()
     try:
         try:
             result: Any = handler(ctx)
@@ -55,6 +57,8 @@ async def drive(execution: Execution, handler: Handler, ctx: Context, depth: int
             if hasattr(result, "__aiter__"):
                 result = await _stream(execution, out, result)
             elif not isinstance(result, Message):
+                if steps and monotonic() > execution.sure_until:
+                    await execution.confirm_ownership()
                 _emit(execution, out, result, is_last=True)
                 result = None
             out.close(TaskState.COMPLETED, result, may_reply=True)
@@ -67,12 +71,14 @@ async def drive(execution: Execution, handler: Handler, ctx: Context, depth: int
         if isinstance(error, KeyboardInterrupt | GeneratorExit):
             raise
     finally:
-        if ctx._steps:
-            ctx._steps.close()
+        if steps:
+            steps.close()
 
 
 async def replay(handler: Handler, ctx: Context) -> None:
     """Runs the handler of a task that has been cancelled, for the sake of its clean-up."""
+    assert ctx._steps is not None
+    ctx._steps.begin()
     try:
         result: Any = handler(ctx)
         if not inspect.isasyncgen(result):
@@ -84,8 +90,7 @@ async def replay(handler: Handler, ctx: Context) -> None:
         if ending_in(error) is None:
             logger.exception("The handler of task %s raised as it was cancelled", ctx.task_id)
     finally:
-        if ctx._steps:
-            ctx._steps.close()
+        ctx._steps.close()
 
 
 async def _stream(execution: Execution, out: Output, items: AsyncIterable[Any]) -> Message | None:

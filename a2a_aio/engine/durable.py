@@ -54,7 +54,8 @@ class StepError(A2AError):
 class Suspended(BaseException):
     """Stops a run that will be repeated, at a step or a wait. Let it pass.
 
-    It is no `CancelledError`, so that code which cleans up after a cancel does not run.
+    Anywhere else in the handler, asyncio's `CancelledError` stops the run. So code that cleans up
+    after a cancel asks `ctx.is_cancelled` first.
     """
 
 

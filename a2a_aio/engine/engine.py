@@ -38,13 +38,13 @@ from . import listing
 from .adk import reader_type
 from .broadcast import Broadcast, Reader, Superseded
 from .call import Call
-from .context import Context, Handler
+from .context import Handler
 from .durable import Rehearsal
 from .execution import Execution, Executions
 from .finder import TaskFinder, task_of
 from .leases import LeaseKeeper
 from .limits import Overloaded
-from .mail import run_of, send_mail
+from .mail import send_mail
 from .maintenance import Maintenance
 from .recovery import Recovery
 from .router import MessageRouter, Outbox
@@ -73,7 +73,6 @@ class Engine:
     def __init__(self, handler: Handler, executions: Executions, retention: float | None) -> None:
         self._store = store = executions.store
         self._limits = executions.limits
-        self._on_paused_cancel = getattr(handler, "on_paused_cancel", None)
         self._executions = executions
         self._starter = starter = Starter(handler, executions)
         watchers = StoreWatchers(store, executions.dispatcher)
@@ -89,7 +88,8 @@ class Engine:
         self._maintenance = Maintenance(executions, recovery, retention)
         self._lease = LeaseKeeper(executions, recovery.note_doubt)
         executions.on_aside = self._keep_streams
-        executions.on_room = self._fill_room if executions.concurrency else None
+        if executions.concurrency:
+            executions.on_room = self._fill_room
         # The tasks that the shutdown stopped, and until when their handlers may clean up.
         self._interrupted: list[str] = []
         self._cleanup_deadline = 0.0
@@ -138,7 +138,7 @@ class Engine:
             self._interrupted.append(task_id)
             if executions.is_durable:
                 execution.hand_over()
-            else:
+            elif not execution.return_to_queue():
                 logger.warning("Task %s has failed: %s", task_id, SHUT_DOWN)
                 execution.fail(SHUT_DOWN, is_retryable=True)
         await self._wait_for_executions(self._cleanup_deadline)
@@ -288,29 +288,13 @@ class Engine:
                 has_asked = True
                 continue
             execution = Execution(self._executions, stored)
-            has_call = execution.call_state is not None
             execution.close(TaskState.CANCELED, None)
             with suppress(Superseded):
                 task = await execution.broadcast.closed()
                 await send_mail(store, head, None)
-                if has_call and head.node is None:
-                    self._starter.tell_of_cancel(execution)
-                # An answer that is still in the queue has not reached the handler.
-                is_paused = state.is_paused or (has_call and stored.state and not run_of(head)[2])
-                if is_paused and self._on_paused_cancel:
-                    message, turn = stored.task.history[-1], len(execution.turns)
-                    ctx = Context(execution, call, message, None, turn)
-                    cleanup = asyncio.create_task(self._clean_up_after(ctx), name=task.id)
-                    self._executions.await_at_shutdown(cleanup)
+                if head.node is None:
+                    self._starter.tell_of_cancel(execution, call)
                 return task
-
-    async def _clean_up_after(self, ctx: Context) -> None:
-        """A paused task has no coroutine to cancel, so its handler is told in this way."""
-        assert self._on_paused_cancel is not None
-        try:
-            await self._on_paused_cancel(ctx)
-        except Exception:
-            logger.exception("`on_paused_cancel` raised for task %s", ctx.task_id)
 
     async def list_tasks(self, request: ListTasksRequest, call: Call) -> ListTasksResponse:
         return await listing.list_tasks(self._executions, request, call)

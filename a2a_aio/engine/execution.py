@@ -29,6 +29,7 @@ from ..protocol.model import (
     Message,
     Metadata,
     Part,
+    Role,
     Task,
     TaskArtifactUpdateEvent,
     TaskStatus,
@@ -129,7 +130,11 @@ class Executions:
     def room(self) -> int:
         """For how many more tasks a handler may be started."""
         most = min(self.concurrency or self.limits.max_running_tasks, self.limits.max_running_tasks)
-        return 0 if self.is_draining else max(most - len(self.by_id) + self.being_queued, 0)
+        # Under `concurrency`, a handler that is cleaning up still holds what it was given.
+        taken = (
+            len(self.by_id) - self.being_queued + (len(self.stopping) if self.concurrency else 0)
+        )
+        return 0 if self.is_draining else max(most - taken, 0)
 
     @property
     def being_queued(self) -> int:
@@ -160,12 +165,18 @@ class Executions:
             if others := self._of_caller.pop(execution.caller_key) - 1:
                 self._of_caller[execution.caller_key] = others
             if self.on_room:
+                # Only under `concurrency` is any task queued.
                 self._being_queued.discard(execution.task.id)
                 self.on_room()
 
-    def await_at_shutdown(self, cleanup: asyncio.Task[None]) -> None:
+    def await_stopping(self, cleanup: asyncio.Task[None]) -> None:
         self.stopping.add(cleanup)
-        cleanup.add_done_callback(self.stopping.discard)
+        cleanup.add_done_callback(self._note_stopped)
+
+    def _note_stopped(self, cleanup: asyncio.Task[None]) -> None:
+        self.stopping.discard(cleanup)
+        if self.on_room:
+            self.on_room()
 
 
 class Execution:
@@ -259,6 +270,10 @@ class Execution:
         return self.task.status.state in PAUSED
 
     @property
+    def last_sent(self) -> Message:
+        return next(each for each in reversed(self.task.history) if each.role is Role.USER)
+
+    @property
     def call_state(self) -> CallState | None:
         return self._writer.call_state
 
@@ -328,6 +343,7 @@ class Execution:
             self._attempt = {ATTEMPT: (self._attempt or {ATTEMPT: 1})[ATTEMPT] + 1}
             self.task.add_metadata(self._attempt)
         state.runs, state.was_interrupted = state.runs + 1, False
+        state.is_only_run = not self.shared.is_durable
         if self.is_paused:
             self._leave_pause()
         if has_news:
@@ -614,6 +630,15 @@ class Execution:
             state.was_interrupted |= self.phase is _RUNNING
             self.put_aside(min(state.since, self.shared.store.clock.now()))
 
+    def return_to_queue(self) -> bool:
+        """False unless the task has come from the queue, and its handler has not started."""
+        state = self.call_state
+        if state is None or self.phase is not _PREPARING:
+            return False
+        state.runs, state.is_only_run = 0, False
+        self.hand_over()
+        return True
+
     def _encoded_state(self) -> bytes:
         try:
             json = encode(self._state) if self._state else b""
@@ -652,7 +677,7 @@ class Execution:
         if coroutine := self._coroutine:
             self._coroutine = None
             if coroutine is not asyncio.current_task(self.shared.loop) and coroutine.cancel():
-                self.shared.await_at_shutdown(coroutine)
+                self.shared.await_stopping(coroutine)
 
 
 def _settle(

@@ -89,8 +89,8 @@ class TaskFinder:
             return Broadcast.ended(task_of(found), self._executions.dispatcher)
         return await self.broadcast_of(found)
 
-    async def settle_if_orphan(self, record: Record) -> None:
-        await self._recovery.settle_if_orphan(record.head.id)
+    async def settle_if_orphan(self, task_id: str) -> None:
+        await self._recovery.settle_if_orphan(task_id)
 
     async def closed(self, broadcast: Broadcast, call: Call) -> Task:
         while True:

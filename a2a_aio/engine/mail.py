@@ -35,7 +35,7 @@ class ProcessMessage(msgspec.Struct, omit_defaults=True):
 
 
 def run_of(head: Head) -> tuple[str | None, int, int]:
-    """Who runs the task, and which turn and run that is. A later one ignores its mail."""
+    """Who runs the task, and which turn and run that is. A later one takes only its cancels."""
     private = private_of(head)
     return head.node, private.turn, private.call.runs if private.call else 0
 

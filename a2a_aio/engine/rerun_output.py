@@ -75,8 +75,11 @@ class RerunOutput:
         self._first_turn = first_turn
         self._text_id = text_artifact_id(len(execution.turns))
         self._is_replaying = True
-        # The output from before the last answer, which belongs to earlier turns.
+        # What it has yielded before the last answer, which earlier turns have given already. None
+        # once it is past that answer.
         self._earlier: list[Update] | None = [] if len(execution.turns) > first_turn else None
+        # How much of that came before the latest answer, once it is past the newest.
+        self._earlier_count: int | None = None
         # For this turn's artifacts, until each has been added to or replaced.
         self._cursors = {each.artifact_id: _Cursor(each) for each in stored.output}
         self._remade = _empty_fold(stored)
@@ -125,7 +128,7 @@ class RerunOutput:
                 return name
             if name in self._unmatched:
                 stored = name
-            elif self._stored_has(name):
+            elif self._execution.task.has_artifact(name):
                 # It was made in an earlier turn, or another artifact has taken its place.
                 stored = name if self._execution.task.is_from_earlier_turn(name) else new_id()
             else:
@@ -133,9 +136,6 @@ class RerunOutput:
             self._unmatched.pop(stored, None)
             self._stored_ids[name] = stored
         return self._stored_ids[name]
-
-    def _stored_has(self, name: str) -> bool:
-        return self._execution.task.has_artifact(name)
 
     def _replace(self, name: str, is_last: bool = False) -> None:
         del self._cursors[name]
@@ -153,13 +153,22 @@ class RerunOutput:
             last_chunk=last_chunk,
         )
 
-    def pass_last_answer(self) -> None:
-        earlier, self._earlier = self._earlier or [], None
+    def pass_answer(self, is_last: bool) -> None:
+        """For the newest answer, and any older one that changed code comes to after it."""
+        self._earlier_count = len(self._earlier or ())
+        if is_last:
+            self._leave_earlier_turns()
+
+    def _leave_earlier_turns(self) -> None:
+        held, self._earlier = self._earlier or [], None
+        earlier, new = held[: self._earlier_count], held[self._earlier_count :]
         for update in earlier:
             # An artifact that this turn has added to holds its earlier parts as well.
             name = update.artifact.artifact_id
             if name in self._cursors and name != self._text_id:
                 self.add_update(update)
+        for update in new:
+            self.add_update(update)
 
     def end_replay(self) -> None:
         self._is_replaying = False
@@ -173,27 +182,31 @@ class RerunOutput:
         may_reply: bool = False,
         ask_until: int | None = None,
     ) -> None:
-        if self._earlier is not None:
-            self._give_what_no_turn_had()
+        if self._earlier is not None and self._earlier_count is None:
+            self._add_what_earlier_turns_lack()
+        elif self._earlier is not None:
+            self._leave_earlier_turns()
         for name in [name for name, cursor in self._cursors.items() if not cursor.agrees_to_end]:
             self._replace(name)
         self._execution.close(state, message, may_reply, ask_until)
 
-    def _give_what_no_turn_had(self) -> None:
-        """The handler's code has changed, and no longer asks the question that was answered."""
+    def _add_what_earlier_turns_lack(self) -> None:
+        """The handler's code has changed, and no longer asks the question last answered."""
         made, self._is_replaying = _empty_fold(self._stored), False
         for update in self._earlier or ():
             made.apply(update)
         self._earlier, fold = None, self._execution.task
         turns = range(self._first_turn, len(self._execution.turns))
         texts = (fold.artifact(text_artifact_id(turn)) for turn in turns)
-        said = "".join([artifact.text for artifact in texts if artifact])
-        had = [it.parts for it in self._stored.artifacts if it.artifact_id not in self._cursors]
+        earlier_text = "".join([artifact.text for artifact in texts if artifact])
+        earlier_parts = [
+            each.parts for each in self._stored.artifacts if each.artifact_id not in self._cursors
+        ]
         for artifact in made.artifacts():
             if artifact.artifact_id != self._text_id:
-                if artifact.parts not in had:
+                if artifact.parts not in earlier_parts:
                     self.add_update(self._update(artifact, append=False))
-            elif text := artifact.text.removeprefix(said):
+            elif text := artifact.text.removeprefix(earlier_text):
                 self.add_text(text, is_last=False)
 
 

@@ -227,13 +227,13 @@ class MessageRouter:
                 continue
             # Unless the task has been deleted, its process died before it stored it. If that only
             # froze, its own first write will find the id taken.
-            is_unstored = store.clock.now() < record.moment + self._kept_seconds * 1e6
-            if self._executions.is_durable and is_unstored:
+            is_too_recent_to_delete = store.clock.now() < record.moment + self._kept_seconds * 1e6
+            if self._executions.is_durable and is_too_recent_to_delete:
                 with suppress(Superseded):
                     return await self._begin(request, call, outbox, record.task_id)
                 continue
             execution = self._new_execution(record.task_id, message, call, outbox)
-            execution.fail(OUTCOME_UNKNOWN, is_retryable=is_unstored)
+            execution.fail(OUTCOME_UNKNOWN, is_retryable=is_too_recent_to_delete)
             with suppress(Superseded):
                 await execution.broadcast.closed()
                 logger.warning("Task %s has failed: %s", record.task_id, OUTCOME_UNKNOWN)

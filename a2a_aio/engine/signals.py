@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from contextlib import suppress
+from time import monotonic
 from typing import Any
 
 from msgspec import Raw
@@ -17,8 +18,8 @@ from ..protocol.errors import (
 )
 from ..protocol.wire import encode
 from ..stores.checkpoints import SIGNAL, Checkpoint, checkpoints_in
-from ..stores.layout import StoredTask
-from ..stores.records import FINISHED, STEPS, Record
+from ..stores.layout import StoredTask, entries_in
+from ..stores.records import FINISHED, STEPS, TIMELINE, Record
 from .broadcast import Superseded
 from .call import MAX_ID_LENGTH, is_id
 from .endings import TaskFailed
@@ -27,6 +28,9 @@ from .finder import TaskFinder
 from .leases import LEASE_SECONDS, STUCK_SECONDS
 from .mail import send_mail
 from .resting import add_to_resting
+
+# A new task is stored a moment after it has begun, and its first step may give its id out sooner.
+_UNSTORED_SECONDS = 1.0
 
 
 async def send_signal(
@@ -39,6 +43,12 @@ async def send_signal(
         found = checkpoints_in(record.pieces)
         return any((each.kind, each.name) == (SIGNAL, name) for _, each in found)
 
+    def was_taken(record: Record) -> bool:
+        """A call that ends deletes its signals, and it may be this one that let it end."""
+        marks = (mark for entry in entries_in(record.pieces) for mark in entry.steps)
+        return is_stored(record) or any(mark[:2] == (SIGNAL, name) for mark in marks)
+
+    unstored_until = monotonic() + store.clock.real(_UNSTORED_SECONDS)
     while isinstance(task_id, str) and is_id(task_id):
         if execution := executions.by_id.get(task_id):
             with suppress(Superseded):
@@ -49,7 +59,10 @@ async def send_signal(
             await asyncio.sleep(0)
             continue
         if (record := await store.load(task_id, STEPS)) is None:
-            break
+            if monotonic() > unstored_until:
+                break
+            await store.clock.sleep(_UNSTORED_SECONDS / 10)
+            continue
         if record.head.state in FINISHED:
             state = StoredTask.of(record).task.state
             raise UnsupportedOperationError(f"the task is {state.label}, and takes no signal")
@@ -60,15 +73,14 @@ async def send_signal(
             if await add_to_resting(store, StoredTask.of(record), signal):
                 return
         elif record.head.node == store.node:
-            await finder.settle_if_orphan(record)
+            await finder.settle_if_orphan(task_id)
         else:
             await send_mail(store, record.head, signal)
             seconds = store.clock.real(STUCK_SECONDS + 2 * LEASE_SECONDS)
-            latest = await finder.wait_for(record.head, STEPS, is_stored, seconds)
+            latest = await finder.wait_for(record.head, STEPS | TIMELINE, was_taken, seconds)
             if latest is None:
                 raise InternalError("the process that runs the task did not take the signal")
-            # A task that ends deletes its signals, and it may be this one that let it end.
-            if is_stored(latest) or latest.head.state in FINISHED:
+            if was_taken(latest):
                 return
     raise TaskNotFoundError(f"task {str(task_id)[:MAX_ID_LENGTH]!r} was not found")
 
@@ -97,7 +109,10 @@ def _deliver_here(execution: Execution, signal: Checkpoint) -> bool:
 def _check_room(executions: Executions, record: Record, signal: Checkpoint) -> None:
     limits, size = executions.limits, sum([len(piece.body) for piece in record.pieces])
     ended = sum([bool(each.ended and each.name) for _, each in checkpoints_in(record.pieces)])
-    if ended >= limits.max_steps or size + len(signal.value) > limits.max_step_bytes:
+    if (
+        ended >= limits.max_steps
+        or size + len(signal.name) + len(signal.value) > limits.max_step_bytes
+    ):
         raise InvalidParamsError(
             "the task has no room for this signal (max_steps or max_step_bytes)"
         )

@@ -13,15 +13,26 @@ from msgspec.structs import replace
 
 from .._util.current import current_owner, current_step
 from ..protocol.hints import DEPTH, TIMEOUT, positive_number
+from ..protocol.lifecycle import TaskState
 from ..protocol.model import Message, Metadata, Role
 from ..protocol.wire import encode
-from ..stores.checkpoints import ASK, CALL, CallState, Checkpoint, open_waits
+from ..stores.checkpoints import (
+    ASK,
+    CALL,
+    SIGNAL,
+    CallState,
+    Checkpoint,
+    answered,
+    asked,
+    open_waits,
+)
 from .call import Call, StoredCall
+from .cancel_replay import CancelReplay
 from .context import Context, Handler
 from .driver import drive, drive_observed, replay
 from .execution import Execution, Executions
 from .rerun_output import RerunOutput
-from .steps import Steps, answer_position, answered
+from .steps import Steps
 
 logger = logging.getLogger("a2a_aio.engine")
 
@@ -31,6 +42,7 @@ class Starter:
 
     def __init__(self, handler: Handler, executions: Executions) -> None:
         self._handler = handler
+        self._on_paused_cancel = getattr(handler, "on_paused_cancel", None)
         self._executions = executions
         self._clock = executions.store.clock
         self._drive = drive_observed if executions.store.observers else drive
@@ -66,23 +78,27 @@ class Starter:
 
     def answer_question(self, execution: Execution, metadata: Metadata | None) -> None:
         """For a turn that goes on with a call which waits in `ctx.ask`."""
+        self._end_question(execution, len(execution.task.history) - 1, metadata)
+
+    def time_out_question(self, execution: Execution) -> None:
+        self._end_question(execution, None, None)
+
+    def _end_question(
+        self, execution: Execution, position: int | None, metadata: Metadata | None
+    ) -> None:
         state, now = execution.call_state, self._clock.now()
         assert state is not None
         # A timeout is for one turn, since a person may take any time to answer.
         _set_timeout(state, metadata, now)
-        self._end_question(execution, len(execution.task.history) - 1)
-
-    def time_out_question(self, execution: Execution) -> None:
-        self._end_question(execution, None)
-
-    def _end_question(self, execution: Execution, position: int | None) -> None:
         questions = [each for each in open_waits(execution.checkpoints) if each.kind == ASK]
-        execution.add_checkpoint(answered(questions[-1], position, self._clock.now()))
+        execution.add_checkpoint(answered(questions[-1], position, now))
 
     def start(self, execution: Execution, call: StoredCall | None = None) -> None:
         """With no `call`, it is read from the task's checkpoints, and this may be a rerun."""
         checkpoints, state, rerun = execution.checkpoints, execution.call_state, None
         if state is None or execution.is_closing:
+            if execution.outcome == TaskState.CANCELED.label:
+                self.tell_of_cancel(execution)
             return
         if call is None:
             call = StoredCall.among(checkpoints)
@@ -99,25 +115,39 @@ class Starter:
         call: StoredCall,
         checkpoints: Sequence[Checkpoint],
         rerun: RerunOutput | None,
+        cancel: CancelReplay | None = None,
     ) -> Context:
         steps = None
         if self._executions.is_durable:
-            steps = Steps(execution, f"{execution.task.id} {call.position}", checkpoints, rerun)
+            call_id = f"{execution.task.id} {call.position}"
+            steps = Steps(execution, call_id, checkpoints, rerun, cancel)
         message = execution.task.history[call.position]
         return Context(execution, call, message, call.metadata, call.turn, steps, rerun)
 
-    def tell_of_cancel(self, execution: Execution) -> None:
-        """A task that was put aside has no coroutine to cancel, so it is replayed to its wait."""
-        checkpoints = execution.checkpoints
-        if not (self._executions.is_durable and open_waits(checkpoints)):
+    def tell_of_cancel(self, execution: Execution, canceller: Call | None = None) -> None:
+        """For a task that was cancelled while it had no coroutine: paused, queued or put aside."""
+        checkpoints, task = execution.checkpoints, execution.task
+        call = StoredCall.among(checkpoints) if checkpoints else None
+        has_begun = any(each.kind not in (CALL, SIGNAL) for each in checkpoints)
+        if call and has_begun and self._executions.is_durable:
+            execution.refill_inbox(_messages_since(call, execution, checkpoints))
+            cancel = CancelReplay(checkpoints)
+            ctx = self._context(execution, call, cancel.checkpoints, None, cancel)
+            cancel.task = asyncio.create_task(self._replay(ctx, call), name=task.id)
+            self._executions.await_stopping(cancel.task)
             return
-        call = StoredCall.among(checkpoints)
-        execution.refill_inbox(_messages_since(call, execution, checkpoints))
-        ctx = self._context(execution, call, checkpoints, None)
-        cleanup = asyncio.create_task(self._replay(ctx, call), name=execution.task.id)
-        assert ctx._steps is not None
-        ctx._steps.cancel_replay = cleanup.cancel
-        self._executions.await_at_shutdown(cleanup)
+        # An answer that is still in the queue has not reached the handler.
+        is_paused = execution.is_paused or (call is not None and call.turn > 0)
+        if is_paused and self._on_paused_cancel and (caller := canceller or call):
+            ctx = Context(execution, caller, execution.last_sent, None, len(execution.turns))
+            self._executions.await_stopping(asyncio.create_task(self._clean_up(ctx), name=task.id))
+
+    async def _clean_up(self, ctx: Context) -> None:
+        assert self._on_paused_cancel is not None
+        try:
+            await self._on_paused_cancel(ctx)
+        except Exception:
+            logger.exception("`on_paused_cancel` raised for task %s", ctx.task_id)
 
     async def _replay(self, ctx: Context, call: StoredCall) -> None:
         current_owner.set(call.owner)
@@ -138,7 +168,8 @@ def _messages_since(
     call: StoredCall, execution: Execution, checkpoints: Sequence[Checkpoint]
 ) -> list[Message]:
     """Those for `ctx.receive`: all that the caller has sent since, apart from its answers."""
-    answers, history = set(map(answer_position, checkpoints)), execution.task.history
+    answers = {asked(each).answer_position for each in checkpoints if each.kind == ASK}
+    history = execution.task.history
     later = (at for at in range(call.position + 1, len(history)) if at not in answers)
     return [history[at] for at in later if history[at].role is Role.USER]
 

@@ -1,4 +1,4 @@
-"""A step's result as JSON, and back again as what the step's function says that it returns."""
+"""A step's result or failure as JSON, and back as what its function says that it returns."""
 
 from __future__ import annotations
 
@@ -12,14 +12,20 @@ from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import msgspec
+from msgspec import Raw
 
 from ..protocol.errors import ProtocolError, UsageError
+from ..protocol.lifecycle import TaskState
 from ..protocol.model import Message, Model, StreamResponse, Task, wrap
 from ..protocol.reading import read
 from ..protocol.wire import encode
+from ..stores.checkpoints import Checkpoint
+from .durable import StepError
+from .endings import ENDINGS
 
 # What writing or reading a result may raise.
-UNSTORABLE = (TypeError, ValueError, RecursionError, OverflowError, ProtocolError)
+_CODEC_ERRORS = (TypeError, ValueError, RecursionError, OverflowError, ProtocolError)
+_LONGEST_REASON = 2000
 
 _STREAMS = (
     collections.abc.AsyncIterator,
@@ -29,6 +35,10 @@ _STREAMS = (
 _AWAITED = (collections.abc.Awaitable, collections.abc.Coroutine)
 
 
+class Unstorable(Exception):
+    pass
+
+
 class ResultCodec(msgspec.Struct, frozen=True):
     """For a step that streams, this is the codec of each item."""
 
@@ -36,6 +46,36 @@ class ResultCodec(msgspec.Struct, frozen=True):
     read: Callable[[Any], Any]
     # Whether a `str` reads back as itself, and so need not go through JSON.
     keeps_text: bool = False
+
+    def stored_form(self, result: Any) -> tuple[bytes, Any]:
+        """The JSON, and what it reads back as. The first run gets that too, so none can differ."""
+        try:
+            if hasattr(result, "__aiter__"):
+                raise TypeError("to stream, give ctx.step an async generator function itself")
+            json = self.write(result)
+            return json, self.read(json)
+        except _CODEC_ERRORS as error:
+            raise Unstorable(f"its result cannot be stored: {error}") from error
+
+    def read_back(self, step: str, json: Raw) -> Any:
+        try:
+            return self.read(json)
+        except _CODEC_ERRORS as error:
+            reason = f"its stored result is not what it now returns: {error}"
+            raise StepError(step, reason) from error
+
+
+def reason_for(error: Exception) -> str:
+    text = str(error) if isinstance(error, Unstorable) else f"{type(error).__name__}: {error}"
+    return text.removesuffix(": ")[:_LONGEST_REASON].encode(errors="replace").decode()
+
+
+def raise_failure_of(checkpoint: Checkpoint) -> None:
+    if (failure := checkpoint.failure) and failure.state:
+        said = [] if bytes(failure.message) == b"null" else [read(failure.message, Message)]
+        raise ENDINGS[TaskState(failure.state)](*said)
+    if failure:
+        raise StepError(checkpoint.name, failure.text)
 
 
 # By a function's code and the text of its annotation, so that no closure is kept alive.

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import suppress
 from inspect import isawaitable
 from math import isfinite
 from time import monotonic
-from types import FunctionType
 from typing import Any, NoReturn
 
 import msgspec
@@ -18,55 +19,64 @@ from .._util.current import RunningStep, current_step
 from ..protocol.errors import A2AError, UsageError
 from ..protocol.lifecycle import TaskState
 from ..protocol.model import Message
-from ..protocol.reading import read
 from ..protocol.wire import encode
 from ..stores.checkpoints import (
     ASK,
     DEGRADED,
+    DELEGATION,
     SIGNAL,
     SLEEP,
     STEP,
+    TIMED_OUT,
     WAIT,
-    WAITS,
+    WITHIN,
+    Asked,
     Checkpoint,
     Failure,
+    asked,
 )
+from .cancel_replay import CancelReplay
 from .durable import StepError, Suspended
-from .endings import ENDINGS, Ending, ending_in
+from .endings import Ending, ending_in
 from .execution import Execution, Phase
 from .output import agent_message
+from .replay import Replay
 from .rerun_output import RerunOutput
-from .step_results import UNSTORABLE, ResultCodec, codec_for
-from .waits import Wait, Waits
+from .step_results import ResultCodec, Unstorable, raise_failure_of, reason_for
+from .step_stream import StepStream
+from .waits import SETTLE_SECONDS, Wait, Waits
+
+logger = logging.getLogger("a2a_aio.engine")
 
 _RUNNING = Phase.RUNNING
-_TIMED_OUT = Failure("timeout")
-_NULL = Raw(b"null")
-_LONGEST_REASON = 2000
 # Far enough off to mean never, and small enough for every store's integers.
 _LONGEST_SECONDS = 100 * 365 * 86_400
+# A wait that ends sooner than this is not worth a rerun.
+_SHORT_SECONDS = 1.0
+# How much later than before a handler may cancel a step that it has cancelled in an earlier run.
+_LATE_CANCEL_SECONDS = 1.0
 
+_NO_REPLAY = Replay(())
 _decode_items = msgspec.json.Decoder(list[Raw]).decode
 
 
 class Steps:
-    """Owns what a run has yet to replay, and the names that it has used. `Context` calls it.
+    """Owns the names that a run has used, and decides when its task is let go. `Context` calls it.
 
-    Its execution may be closed already: a task that was cancelled while it waited is replayed up
-    to that wait, and is told of the cancel there.
+    With a `cancel`, its execution is closed already, and nothing is recorded.
     """
 
     __slots__ = (
+        "_cancel",
         "_execution",
-        "_is_told",
-        "_last_answer",
-        "_recorded",
+        "_other_tasks",
+        "_replay",
         "_rerun",
         "_signals",
+        "_streams",
         "_used",
         "_waits",
         "call_id",
-        "cancel_replay",
     )
 
     def __init__(
@@ -75,28 +85,29 @@ class Steps:
         call_id: str,
         checkpoints: Sequence[Checkpoint],
         rerun: RerunOutput | None,
+        cancel: CancelReplay | None,
     ) -> None:
         self.call_id = call_id
-        # Set for the replay of a cancelled task, to cancel that replay in turn.
-        self.cancel_replay: Callable[[], object] | None = None
         self._execution = execution
         self._rerun = rerun
+        self._cancel = cancel
         self._used: set[str] = set()
-        self._is_told = False
-        self._waits = Waits(execution.shared.store.clock, self._when_idle)
-        self._recorded: dict[tuple[str, str], Checkpoint] = {}
+        self._waits = Waits(execution, self._when_idle)
+        self._replay = Replay(checkpoints) if checkpoints else _NO_REPLAY
+        # The streams that have begun and not ended, and the asyncio tasks that use steps or waits.
+        self._streams: set[StepStream] = set()
+        self._other_tasks: set[asyncio.Task[Any]] = set()
         self._signals: dict[str, Checkpoint] = {}
-        self._last_answer = ""
         for each in checkpoints:
-            if each.kind == STEP or each.kind in WAITS:
-                self._recorded[each.kind, each.name] = each
-                self._last_answer = each.name if each.kind == ASK else self._last_answer
-            elif each.kind == SIGNAL:
+            if each.kind == SIGNAL:
                 self._signals.setdefault(each.name, each)
             elif each.kind == DEGRADED:
                 execution.degrade(each.name)
-        if rerun and not self._recorded:
-            rerun.end_replay()
+        self._note_replayed()
+
+    def begin(self) -> None:
+        """Called in the asyncio task that is about to run the handler."""
+        self._waits.handler_task = asyncio.current_task()
 
     @property
     def will_run_again(self) -> bool:
@@ -104,61 +115,86 @@ class Steps:
 
     @property
     def history_length(self) -> int | None:
-        """How much of the history the handler had seen by this point in its first run."""
-        asks = (each for each in self._recorded.values() if each.kind == ASK and each.ended)
-        return next((msgspec.json.decode(each.value)[0] for each in asks), None)
+        return self._replay.history_length
 
-    def recorded_results(self) -> list[tuple[str, Raw]]:
+    def recorded_results(self) -> list[Checkpoint]:
         """For a flow, which takes them all at once and in their order, rather than by name."""
-        done = [it for it in self._recorded.values() if it.kind == STEP and not it.failure]
-        for each in done:
-            self._begin(STEP, each.name)
-            self._note_replayed()
-        return [(each.name, each.value) for each in done]
+        done = self._replay.claim_results()
+        self._used.update(each.name for each in done)
+        self._note_replayed()
+        return done
 
-    def _begin(self, kind: str, name: str) -> Checkpoint | None:
-        """Claims the name, and gives what earlier runs have recorded under it."""
+    def _claim(self, kind: str, name: str) -> Checkpoint:
+        """What earlier runs have recorded under that name, or else a checkpoint that begins now."""
         if not (type(name) is str and name):
             raise UsageError(f"the name of a {kind} must be a string that is not empty")
+        if outer := current_step.get():
+            if kind != STEP:
+                refuse_inside_step(kind)
+            name = outer.name + WITHIN + name
         if name in self._used:
             raise UsageError(
                 f"the name {name!r} is used twice; each step and wait of a task needs its own"
             )
-        if kind != STEP:
-            refuse_inside_step(kind)
         self._used.add(name)
-        recorded = self._recorded.pop((kind, name), None) if self._recorded else None
-        if self._rerun and recorded is None:
+        if (task := asyncio.current_task()) and task is not self._waits.handler_task:
+            self._adopt(task)
+        if recorded := self._replay.claim(kind, name):
+            return recorded
+        if self._rerun:
             self._rerun.end_replay()
-        return recorded
+        return Checkpoint(kind, name, 0, within=outer.name if outer else "")
+
+    def _adopt(self, task: asyncio.Task[Any]) -> None:
+        if task not in self._other_tasks:
+            self._other_tasks.add(task)
+            task.add_done_callback(self._forget)
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._other_tasks.discard(task)
+        if self.will_run_again and not task.cancelled():
+            # No one is left to await it, and asyncio would log its `Suspended` as an error.
+            task.exception()
 
     def _note_replayed(self) -> None:
-        if self._rerun and not self._recorded:
+        if self._rerun and self._replay.is_over:
             self._rerun.end_replay()
 
-    async def run(
-        self,
-        name: str,
-        step: Callable[..., Any],
-        function: FunctionType | None,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-    ) -> Any:
-        codec = codec_for(name, function)
-        if recorded := self._begin(STEP, name):
-            self._note_replayed()
-            _raise_failure_of(recorded)
-            return _read_back(name, codec, recorded.value)
-        if not self._is_free_to_work():
-            await self._wait_until_free(name)
-        checkpoint = Checkpoint(STEP, name, self._now())
+    async def _replay_end_of(self, recorded: Checkpoint) -> None:
+        """Lets a recorded step or wait end as it did before: in its turn, or by being cancelled."""
         self._waits.in_flight += 1
         try:
-            token = current_step.set(RunningStep(self, name))
+            if recorded.kind == ASK and asyncio.current_task() is not self._waits.handler_task:
+                # The question was put only when the rest of the handler had come to a stop.
+                await asyncio.sleep(SETTLE_SECONDS)
+            if recorded.left_after:
+                clock = self._execution.shared.store.clock
+                await asyncio.sleep(recorded.left_after + clock.real(_LATE_CANCEL_SECONDS))
+            else:
+                await self._replay.in_turn(recorded)
+        except asyncio.CancelledError as error:
+            self._stop(error)
+        finally:
+            self._waits.end_step()
+            self._note_replayed()
+
+    async def run(self, name: str, call: Callable[[], Any], codec: ResultCodec) -> Any:
+        checkpoint = self._claim(STEP, name)
+        if checkpoint.ended:
+            await self._replay_end_of(checkpoint)
+            if not checkpoint.left_after:
+                raise_failure_of(checkpoint)
+                return codec.read_back(checkpoint.name, checkpoint.value)
+            checkpoint = replace(checkpoint, ended=0, left_after=0)
+        if not self._is_free_to_work():
+            await self._wait_until_free(checkpoint)
+        checkpoint.began = self._now()
+        self._waits.in_flight += 1
+        try:
+            token = current_step.set(RunningStep(self, checkpoint.name))
             try:
-                result = step(*args, **kwargs)
-                result = await result if isawaitable(result) else result
-                json, result = _stored_form(codec, result)
+                result = call()
+                json, result = codec.stored_form(await result if isawaitable(result) else result)
             except Exception as error:
                 await self._record_failure(checkpoint, error)
             finally:
@@ -167,101 +203,122 @@ class Steps:
             await self._record(checkpoint)
             return result
         except asyncio.CancelledError as error:
+            if _is_being_cancelled():
+                self._add_as_left(checkpoint)
             self._stop(error)
         finally:
             self._waits.end_step()
 
     async def stream(
-        self,
-        name: str,
-        step: Callable[..., Any],
-        function: FunctionType | None,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
+        self, name: str, call: Callable[[], AsyncGenerator[Any, None]], codec: ResultCodec
     ) -> AsyncGenerator[Any, None]:
-        codec = codec_for(name, function)
-        if recorded := self._begin(STEP, name):
-            is_ending = recorded.failure is not None and bool(recorded.failure.state)
-            stored = _decode_items(recorded.value)
-            for each in stored[:-1] if is_ending else stored:
-                yield _read_back(name, codec, each)
-            self._note_replayed()
-            _raise_failure_of(replace(recorded, value=stored[-1]) if is_ending else recorded)
-            return
-        if not self._is_free_to_work():
-            await self._wait_until_free(name)
-        checkpoint, running = Checkpoint(STEP, name, self._now()), RunningStep(self, name)
-        items: list[str | Raw] = []
-        reader, source, room = self._waits.begin_stream(), None, self._execution.step_bytes_left
+        checkpoint, given = self._claim(STEP, name), 0
+        if not checkpoint.ended:
+            if not self._is_free_to_work():
+                await self._wait_until_free(checkpoint)
+            checkpoint.began = self._now()
+            step, room = RunningStep(self, checkpoint.name), self._execution.step_bytes_left
+            self._streams.add(stream := StepStream(checkpoint, step, call, codec, room))
+            try:
+                while stream.finishing is None:
+                    yield await self._pull(stream)
+                    given += 1
+                await asyncio.shield(stream.finishing)
+            except StopAsyncIteration:
+                return
+            except asyncio.CancelledError as error:
+                self._stop(error)
+            finally:
+                if stream.finishing is None:
+                    await self._leave(stream)
+            if not checkpoint.ended:
+                raise Suspended if self.will_run_again else self._execution.too_many_step_bytes()
         try:
-            while True:
-                token = current_step.set(running)
-                try:
-                    source = source or step(*args, **kwargs)
-                    item = await anext(source)
-                    if type(item) is str and codec.keeps_text and item.isascii():
-                        items.append(item)
-                        room -= len(item)
-                    else:
-                        json, item = _stored_form(codec, item)
-                        items.append(Raw(json))
-                        room -= len(json)
-                except StopAsyncIteration:
-                    break
-                except Exception as error:
-                    await self._record_failure(checkpoint, error, items)
-                finally:
-                    current_step.reset(token)
-                if room < 0:
-                    raise self._execution.too_many_step_bytes()
-                try:
-                    yield item
-                except GeneratorExit:
-                    # The handler has left its loop, and a later run needs only as much as it took.
-                    self._add(replace(checkpoint, value=Raw(encode(items))))
-                    raise
-            checkpoint.value = Raw(encode(items))
-            await self._record(checkpoint)
-        except asyncio.CancelledError as error:
-            self._stop(error)
+            for each in _decode_items(checkpoint.value)[given:]:
+                yield codec.read_back(checkpoint.name, each)
+            await self._replay_end_of(checkpoint)
         finally:
-            self._waits.end_stream(reader)
-            if source:
-                await source.aclose()
+            self._note_replayed()
+        raise_failure_of(checkpoint)
 
-    async def _record_failure(
-        self, checkpoint: Checkpoint, error: Exception, items: list[str | Raw] | None = None
-    ) -> NoReturn:
-        """A stream's checkpoint keeps the items that came first, and then any ending's message."""
-        said = []
+    async def _pull(self, stream: StepStream) -> Any:
+        """The stream's next item. Its end is recorded before it is raised."""
+        self._waits.in_flight += 1
+        try:
+            item = await stream.next_item()
+        except Exception as error:
+            self._streams.discard(stream)
+            stream.checkpoint.value = stream.items_as_json()
+            if not isinstance(error, StopAsyncIteration):
+                await self._record_failure(stream.checkpoint, error)
+            await self._record(stream.checkpoint)
+            raise
+        finally:
+            self._waits.end_step()
+        if stream.room < 0:
+            self._streams.discard(stream)
+            raise self._execution.too_many_step_bytes()
+        return item
+
+    async def _finish(self, stream: StepStream) -> None:
+        """Runs a stream to its end while its reader waits, so that no later run begins it again."""
+        try:
+            # The reader finds out from the checkpoint how it ended.
+            with suppress(StopAsyncIteration, StepError, Ending, Suspended):
+                while True:
+                    await self._pull(stream)
+                    await asyncio.sleep(0)
+        finally:
+            self._waits.end_step()
+            await stream.close()
+
+    async def _leave(self, stream: StepStream) -> None:
+        """A later run needs only as many items as the handler has taken."""
+        try:
+            if stream in self._streams:
+                self._streams.remove(stream)
+                stream.checkpoint.value = stream.items_as_json()
+                self._add_as_left(stream.checkpoint)
+        finally:
+            await stream.close()
+
+    async def _record_failure(self, checkpoint: Checkpoint, error: Exception) -> NoReturn:
         if ending := ending_in(error):
-            checkpoint.failure = Failure("", ending.state.value)
-            said = [Raw(encode(self._checked(ending.message)))]
+            message = Raw(encode(self._checked(ending.message)))
+            checkpoint.failure = Failure("", ending.state.value, message)
         else:
-            checkpoint.failure = Failure(_reason(error))
-        if items is not None:
-            checkpoint.value = Raw(encode([*items, *said]))
-        elif said:
-            checkpoint.value = said[0]
+            checkpoint.failure = Failure(reason_for(error))
         await self._record(checkpoint)
         if ending:
             raise ending
-        cause = error.__cause__ if isinstance(error, _Unstorable) else error
+        cause = error.__cause__ if isinstance(error, Unstorable) else error
         raise StepError(checkpoint.name, checkpoint.failure.text) from cause
 
     def _checked(self, message: Message | None) -> Message | None:
         task, limits = self._execution.task, self._execution.shared.limits
         return message and agent_message(message, task.id, task.context_id, limits.max_nesting)
 
+    def _add_as_left(self, checkpoint: Checkpoint) -> None:
+        """For a step that the handler itself has given up, as a timeout does."""
+        if not checkpoint.ended:
+            checkpoint.left_after = monotonic() - self._execution.began
+            # A limit that this passes is reported by the next step.
+            with suppress(Ending):
+                self._add(checkpoint)
+
     def _add(self, checkpoint: Checkpoint) -> None:
+        checkpoint.ended = self._now()
         if self._execution.phase is _RUNNING:
-            checkpoint.ended = self._now()
             self._execution.add_checkpoint(checkpoint)
 
     async def _record(self, checkpoint: Checkpoint) -> None:
         """Returns once it is stored. What a cancelled task does to clean up is not recorded."""
         execution = self._execution
-        self._add(checkpoint)
+        try:
+            self._add(checkpoint)
+        except Ending:
+            checkpoint.ended = 0
+            raise
         if execution.phase is _RUNNING:
             try:
                 await execution.commit()
@@ -278,30 +335,42 @@ class Steps:
         is_running = execution.phase is _RUNNING and not execution.shared.is_draining
         return is_running and monotonic() < execution.sure_until
 
-    async def _wait_until_free(self, name: str) -> None:
+    async def _wait_until_free(self, step: Checkpoint) -> None:
         """A shutdown starts no new step, and nor does a process that may have lost the task."""
         execution = self._execution
-        is_held_back = execution.shared.is_draining and current_step.get() is None
-        if self._awaits_cancel or (execution.phase is _RUNNING and is_held_back):
-            await self._wait(Wait(Checkpoint(STEP, name, 0), may_end=False))
+        if self._cancel:
+            is_held_back = not self._cancel.lets_run(step.name)
+        else:
+            is_draining = execution.shared.is_draining and execution.phase is _RUNNING
+            is_held_back = is_draining and not step.within
+        if is_held_back:
+            await self._wait(Wait(step, may_end=False))
         try:
             await execution.confirm_ownership()
         except asyncio.CancelledError as error:
             self._stop(error)
         if execution.will_run_again:
+            if execution.phase is Phase.ASIDE and not execution.shared.is_draining:
+                logger.warning(
+                    "The step %r began in an asyncio task that the handler of task %s does not "
+                    "await, after the task was put aside. It will run when the task next does.",
+                    step.name,
+                    execution.task.id,
+                )
             raise Suspended
 
     @property
     def _awaits_cancel(self) -> bool:
-        return self.cancel_replay is not None and not self._is_told
+        return self._cancel is not None and not self._cancel.is_told
 
     async def sleep(self, name: str, seconds: float) -> None:
         rehearsal = self._execution.shared.rehearsal
         _check_seconds("seconds", seconds)
         opening = self._open(SLEEP, name, 0 if rehearsal and rehearsal.skips_sleeps else seconds)
-        if not opening.ended:
-            if opening.due > self._now() or self._awaits_cancel:
-                await self._wait(Wait(opening))
+        if opening.ended:
+            await self._replay_end_of(opening)
+        else:
+            await self._wait_unless_over(opening, opening.due <= self._now())
             self._add(replace(opening))
 
     async def wait(self, name: str, timeout: float | None) -> Any:
@@ -309,13 +378,14 @@ class Steps:
         rehearsal = self._execution.shared.rehearsal
         if rehearsal and name in rehearsal.signals:
             self.signal(Checkpoint(SIGNAL, name, 0, value=Raw(encode(rehearsal.signals[name]))))
-        if not opening.ended:
+        if opening.ended:
+            await self._replay_end_of(opening)
+        else:
             is_over = name in self._signals or 0 < opening.due <= self._now()
-            if not is_over or self._awaits_cancel:
-                await self._wait(Wait(opening))
+            await self._wait_unless_over(opening, is_over)
             signal = self._signals.get(name)
             is_in_time = signal is not None and not 0 < opening.due < signal.began
-            opening = replace(opening, failure=None if is_in_time else _TIMED_OUT)
+            opening = replace(opening, failure=None if is_in_time else TIMED_OUT)
             try:
                 await self._record(opening)
             except asyncio.CancelledError as error:
@@ -328,29 +398,36 @@ class Steps:
         question = self._checked(question)
         opening = self._open(ASK, name, timeout)
         if not opening.ended:
+            self._note_replayed()
             await self._wait(Wait(opening, question, may_end=False))
-        if opening.failure:
+        await self._replay_end_of(opening)
+        del self._replay.answers[name]
+        if self._rerun and self._replay.is_past_newest_answer:
+            self._rerun.pass_answer(is_last=not self._replay.answers)
+        if (position := asked(opening).answer_position) is None:
             raise TimeoutError(f"the question {name!r} got no answer in time")
-        _, position = msgspec.json.decode(opening.value)
-        answer: Message = self._execution.task.history[position]
-        return answer
+        return self._execution.task.history[position]
 
     def _open(self, kind: str, name: str, seconds: float | None) -> Checkpoint:
         """A wait's time runs from when it first began, however many runs it spans."""
         if seconds is not None:
             _check_seconds("timeout", seconds)
-        if recorded := self._begin(kind, name):
-            if self._rerun and kind == ASK and name == self._last_answer:
-                self._rerun.pass_last_answer()
-            self._note_replayed()
-            return recorded
-        now = self._now()
-        due = 0 if seconds is None else now + round(min(max(seconds, 0), _LONGEST_SECONDS) * 1e6)
-        opening = Checkpoint(kind, name, now, due=due)
-        # A question is recorded only as it is put.
-        if kind != ASK and self._execution.phase is _RUNNING:
-            self._execution.add_checkpoint(opening)
+        opening = self._claim(kind, name)
+        if not opening.began:
+            opening.began = self._now()
+            if seconds is not None:
+                opening.due = opening.began + round(min(max(seconds, 0), _LONGEST_SECONDS) * 1e6)
+            # A question is recorded only as it is put.
+            if kind != ASK and self._execution.phase is _RUNNING:
+                self._execution.add_checkpoint(opening)
         return opening
+
+    async def _wait_unless_over(self, opening: Checkpoint, is_over: bool) -> None:
+        if is_over and not self._awaits_cancel:
+            await self._replay_end_of(opening)
+        else:
+            self._note_replayed()
+            await self._wait(Wait(opening))
 
     async def _wait(self, wait: Wait) -> None:
         execution = self._execution
@@ -367,32 +444,38 @@ class Steps:
             self._stop(error)
 
     def _stop(self, error: asyncio.CancelledError) -> NoReturn:
-        task = asyncio.current_task()
-        if self._execution.will_run_again and task and task.cancelling():
+        if self._execution.will_run_again and _is_being_cancelled():
             raise Suspended from None
         raise error
 
-    def _when_idle(self, waits: list[Wait]) -> None:
+    def _when_idle(self, waits: list[Wait], has_nothing_else: bool) -> None:
         execution = self._execution
-        if self.cancel_replay and not self._is_told:
-            self._is_told = True
-            self.cancel_replay()
+        if self._cancel:
+            self._cancel.tell()
         if execution.phase is not _RUNNING:
             return
+        asking = next((wait for wait in waits if wait.opening.kind == ASK), None)
         due = min((wait.opening.due for wait in waits if wait.opening.due), default=0)
-        if asking := next((wait for wait in waits if wait.opening.kind == ASK), None):
+        is_long = not due or due - self._now() >= _SHORT_SECONDS * 1e6
+        if not (asking or execution.shared.is_draining or (is_long and has_nothing_else)):
+            return
+        if self._streams:
+            for stream in self._streams:
+                self._waits.in_flight += 1
+                stream.finishing = asyncio.create_task(self._finish(stream))
+                self._adopt(stream.finishing)
+        elif asking:
             self._put_question(asking)
         elif any(wait.opening.kind == STEP for wait in waits):
             execution.hand_over()
-        elif execution.shared.is_draining or not self._waits.is_short(due):
+        else:
             execution.put_aside(due)
 
     def _put_question(self, wait: Wait) -> None:
         execution, opening = self._execution, wait.opening
         try:
-            execution.add_checkpoint(
-                replace(opening, value=Raw(encode([len(execution.task.history)])))
-            )
+            value = Raw(encode(Asked(len(execution.task.history))))
+            execution.add_checkpoint(replace(opening, value=value))
             (self._rerun or execution).close(
                 TaskState.INPUT_REQUIRED, wait.question, ask_until=opening.due
             )
@@ -411,26 +494,25 @@ class Steps:
         if current_step.get():
             self._add(Checkpoint(DEGRADED, reason, self._now()))
 
+    def note_delegation(self, step: str, key: str) -> None:
+        if self._cancel:
+            self._cancel.note_rejoining(key)
+        elif self._execution.phase is _RUNNING:
+            self._execution.add_checkpoint(Checkpoint(DELEGATION, key, self._now(), within=step))
+
     def reconsider(self) -> None:
         self._waits.reconsider()
 
     def close(self) -> None:
+        """The handler has ended. If it was stopped, so are the steps that it did not await."""
         self._waits.close()
+        if self._other_tasks and (self.will_run_again or _is_being_cancelled()):
+            for task in self._other_tasks:
+                if not task.cancelling():
+                    task.cancel()
 
     def _now(self) -> int:
         return self._execution.shared.store.clock.now()
-
-
-def answered(question: Checkpoint, position: int | None, now: int) -> Checkpoint:
-    """The end of an `ask`, with its answer's position in the history, or None after a timeout."""
-    [history_length] = msgspec.json.decode(question.value)
-    value, failure = Raw(encode([history_length, position])), None if position else _TIMED_OUT
-    return replace(question, ended=now, value=value, failure=failure)
-
-
-def answer_position(checkpoint: Checkpoint) -> int | None:
-    is_answer = checkpoint.kind == ASK and checkpoint.ended
-    return msgspec.json.decode(checkpoint.value)[1] if is_answer else None
 
 
 def refuse_inside_step(what: str) -> None:
@@ -441,41 +523,12 @@ def refuse_inside_step(what: str) -> None:
         )
 
 
+def _is_being_cancelled() -> bool:
+    """False where a `CancelledError` comes only from something that the code has awaited."""
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
+
+
 def _check_seconds(name: str, seconds: Any) -> None:
     if not (isinstance(seconds, int | float) and isfinite(seconds)):
         raise UsageError(f"`{name}` must be a number of seconds, not {seconds!r}")
-
-
-class _Unstorable(Exception):
-    pass
-
-
-def _stored_form(codec: ResultCodec, result: Any) -> tuple[bytes, Any]:
-    """The JSON, and what it reads back as. The first run gets that too, so no run can differ."""
-    try:
-        if hasattr(result, "__aiter__"):
-            raise TypeError("to stream, give ctx.step an async generator function itself")
-        json = codec.write(result)
-        return json, codec.read(json)
-    except UNSTORABLE as error:
-        raise _Unstorable(f"its result cannot be stored: {error}") from error
-
-
-def _read_back(name: str, codec: ResultCodec, json: Raw) -> Any:
-    try:
-        return codec.read(json)
-    except UNSTORABLE as error:
-        raise StepError(name, f"its stored result is not what it now returns: {error}") from error
-
-
-def _reason(error: Exception) -> str:
-    text = str(error) if isinstance(error, _Unstorable) else f"{type(error).__name__}: {error}"
-    return text.removesuffix(": ")[:_LONGEST_REASON].encode(errors="replace").decode()
-
-
-def _raise_failure_of(checkpoint: Checkpoint) -> None:
-    if (failure := checkpoint.failure) and failure.state:
-        said = [] if checkpoint.value == _NULL else [read(checkpoint.value, Message)]
-        raise ENDINGS[TaskState(failure.state)](*said)
-    if failure:
-        raise StepError(checkpoint.name, failure.text)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from math import inf
 from time import monotonic
 
-from ..stores.checkpoints import DUE_AFTER_CRASH, CallState
+from ..stores.checkpoints import DUE_AFTER_CRASH, CallState, count_ended
 from ..stores.layout import EVERYTHING, StoredTask, private_of
 from ..stores.records import HEAD_ONLY, STEPS, Head, Record
 from .broadcast import Superseded
@@ -36,6 +36,8 @@ class WaitingTasks:
         self._store = executions.store
         # Whether tasks are known to be waiting for room, so that a new one must go behind them.
         self._has_backlog = False
+        # Those that have been found due, and are being read. Each has a slot kept for it.
+        self._arriving: set[str] = set()
         # Any other agent's due tasks are mostly a dead process's, and are only to be failed.
         self._reads_whole = executions.is_durable or bool(executions.concurrency)
         self._queue_length, self._counted_at = 0, -inf
@@ -43,7 +45,9 @@ class WaitingTasks:
     @property
     def must_queue(self) -> bool:
         executions = self._executions
-        return executions.concurrency is not None and (self._has_backlog or not executions.room)
+        if executions.concurrency is None:
+            return False
+        return self._has_backlog or executions.room <= len(self._arriving)
 
     @property
     def has_backlog(self) -> bool:
@@ -62,35 +66,43 @@ class WaitingTasks:
         self._has_backlog = True
 
     async def due(self, now: int, limit: int) -> Sequence[Record]:
-        """They are all read first, so that they then start in their order."""
-        task_ids, kinds = (
-            await self._due_ids(now, limit),
-            EVERYTHING if self._reads_whole else HEAD_ONLY,
-        )
+        """Every task is read before any is taken up, so that they start in their order."""
+        task_ids = await self._due_ids(now, limit)
+        kinds = EVERYTHING if self._reads_whole else HEAD_ONLY
+        self._arriving = set(task_ids)
         records = [record async for record in self._store.load_each(task_ids, kinds)]
-        return [record for record in records if 0 < record.head.due <= now]
+        records = [record for record in records if 0 < record.head.due <= now]
+        self._arriving = {record.head.id for record in records}
+        return records
 
     async def _due_ids(self, now: int, limit: int) -> list[str]:
         room = min(self._executions.room, limit)
         # One more than there is room for shows whether any will be left waiting.
         found = await self._store.due_tasks(now, room + 1)
-        self._has_backlog = len(found) > room or bool(self._executions.being_queued)
-        if room == limit or len(found) <= room:
-            return found[:room]
-        # A dead process's tasks are dealt with at once, even if only to put them in the queue.
-        crashed = await self._store.due_tasks(DUE_AFTER_CRASH, limit)
-        return crashed if len(crashed) > room else found[:room]
+        are_any_left = len(found) > room
+        self._has_backlog = are_any_left or bool(self._executions.being_queued)
+        if are_any_left and room < limit:
+            # A dead process's tasks are all dealt with at once, if only to put them in the queue.
+            crashed = await self._store.due_tasks(DUE_AFTER_CRASH, limit)
+            return max(found[:room], crashed, key=len)
+        return found[:room]
 
     async def take_up(self, record: Record) -> None:
+        self._arriving.discard(record.head.id)
         if self._reads_whole:
             await self._carry_on(record, _CRASHED)
         else:
             await self.carry_on(record.head, _CRASHED)
+        if on_room := self._executions.on_room:
+            # A task that has only been ended leaves its slot to the next.
+            on_room()
 
     def _may_run(self, head: Head) -> bool:
-        """A handler that is not durable is never run twice."""
+        """A handler that is not durable is never run twice, nor is what it began."""
         state = private_of(head).call
-        return state is not None and (self._executions.is_durable or not state.runs)
+        if state is None or state.is_only_run:
+            return False
+        return self._executions.is_durable or not state.runs
 
     async def carry_on(self, head: Head, why_lost: str) -> None:
         """Runs a task that no process is running, or else queues it or ends it."""
@@ -113,7 +125,7 @@ class WaitingTasks:
             await self._log_failure(execution, why_lost)
             return
         was_lost = head.due == DUE_AFTER_CRASH or head.node is not None
-        if was_lost and _count_crash(state, len(execution.checkpoints)) >= _MAX_CRASHES:
+        if was_lost and _count_crash(state, count_ended(execution.checkpoints)) >= _MAX_CRASHES:
             reason = f"The server stopped {_MAX_CRASHES} times while this task made no progress."
             execution.fail(reason)
             await self._log_failure(execution, reason)
@@ -126,6 +138,8 @@ class WaitingTasks:
         elif was_lost:
             execution.hand_over()
             await execution.commit()
+        else:
+            self._has_backlog = True
 
     async def _log_failure(self, execution: Execution, reason: str) -> None:
         await execution.broadcast.closed()
@@ -144,8 +158,8 @@ class WaitingTasks:
         await execution.prepare(None, start)
 
 
-def _count_crash(state: CallState, checkpoints: int) -> int:
-    has_progressed = checkpoints != state.checkpoints_at_crash
+def _count_crash(state: CallState, ended: int) -> int:
+    has_progressed = ended != state.ended_at_crash
     state.crashes = 1 if has_progressed else state.crashes + 1
-    state.checkpoints_at_crash, state.was_interrupted = checkpoints, state.runs > 0
+    state.ended_at_crash, state.was_interrupted = ended, state.runs > 0
     return state.crashes

@@ -1,27 +1,30 @@
-"""Notices when a durable handler has nothing to do but wait, and lets its task go meanwhile."""
+"""Notices when a durable handler has nothing to do but wait."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 
-from .._util.clock import Clock
 from ..protocol.model import Message
 from ..stores.checkpoints import Checkpoint
+from .execution import Execution
 
 # A handler gets this long to begin another step, before it is taken to be only waiting.
-_SETTLE_SECONDS = 0.01
-# A wait that ends sooner than this is not worth a rerun.
-_SHORT_SECONDS = 1.0
+SETTLE_SECONDS = 0.01
+# The same, where it may have work beside its waits that is in no step, and so cannot be seen.
+_LINGER_SECONDS = 10.0
 
 
 class Wait(msgspec.Struct, eq=False):
+    """A sleep, a wait for a signal, a question, or a step that may not start in this run."""
+
     opening: Checkpoint
     # For an `ask`.
     question: Message | None = None
-    # Whether it can end in this run. A step that a shutdown has kept from starting cannot.
+    # Whether it can end in this run.
     may_end: bool = True
 
 
@@ -29,29 +32,18 @@ class Waits:
     """Owns the waits of one run, and counts its steps in flight. Only `Steps` calls it.
 
     `on_idle` is called when there are waits and no step in flight, and decides what comes next.
+    It is also told whether the handler can be taken to have nothing else to do.
     """
 
-    __slots__ = ("_clock", "_futures", "_on_idle", "_settling", "_streams", "in_flight")
+    __slots__ = ("_execution", "_futures", "_on_idle", "_timer", "handler_task", "in_flight")
 
-    def __init__(self, clock: Clock, on_idle: Callable[[list[Wait]], None]) -> None:
+    def __init__(self, execution: Execution, on_idle: Callable[[list[Wait], bool], None]) -> None:
         self.in_flight = 0
-        self._clock = clock
+        self.handler_task: asyncio.Task[Any] | None = None
+        self._execution = execution
         self._on_idle = on_idle
-        self._futures: dict[Wait, asyncio.Future[None]] = {}
-        # How many streaming steps each asyncio task is reading. They stand still while it waits.
-        self._streams: dict[object, int] = {}
-        self._settling: asyncio.TimerHandle | None = None
-
-    def begin_stream(self) -> object:
-        reader = asyncio.current_task()
-        self._streams[reader] = self._streams.get(reader, 0) + 1
-        self.in_flight += 1
-        return reader
-
-    def end_stream(self, reader: object) -> None:
-        if others := self._streams.pop(reader) - 1:
-            self._streams[reader] = others
-        self.end_step()
+        self._futures: dict[asyncio.Future[None], Wait] = {}
+        self._timer: asyncio.TimerHandle | None = None
 
     def end_step(self) -> None:
         self.in_flight -= 1
@@ -60,49 +52,63 @@ class Waits:
 
     async def until_over(self, wait: Wait) -> None:
         """Returns when the wait is due, or `wake` has been called for it."""
-        loop = asyncio.get_running_loop()
-        self._futures[wait] = future = loop.create_future()
+        shared = self._execution.shared
+        self._futures[future := shared.loop.create_future()] = wait
         timer, due = None, wait.opening.due
         if due and wait.may_end:
-            timer = loop.call_later((due - self._clock.now()) / 1e6, _finish, future)
-        standing_still = self._streams.get(asyncio.current_task(), 0)
-        self.in_flight -= standing_still
+            timer = shared.loop.call_later((due - shared.store.clock.now()) / 1e6, _finish, future)
         self.reconsider()
         try:
             await future
         finally:
-            self.in_flight += standing_still
-            del self._futures[wait]
+            del self._futures[future]
             if timer:
                 timer.cancel()
             if self._futures:
                 self.reconsider()
 
     def wake(self, kind: str, name: str) -> None:
-        for wait, future in self._futures.items():
+        for future, wait in self._futures.items():
             if wait.may_end and (wait.opening.kind, wait.opening.name) == (kind, name):
                 _finish(future)
 
     def reconsider(self) -> None:
-        if self._settling:
-            self._settling.cancel()
-        loop = asyncio.get_running_loop()
-        self._settling = loop.call_later(_SETTLE_SECONDS, self._look)
+        self._look_in(SETTLE_SECONDS, None)
 
-    def _look(self) -> None:
-        self._settling = None
-        is_still = not any(future.done() for future in self._futures.values())
-        if self._futures and is_still and self.in_flight <= 0:
-            self._on_idle(list(self._futures))
+    def _look_in(self, seconds: float, task_size: int | None) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = self._execution.shared.loop.call_later(seconds, self._look, task_size)
 
-    def is_short(self, due: int) -> bool:
-        return bool(due) and due - self._clock.now() < _SHORT_SECONDS * 1e6
+    def _look(self, size_before_lingering: int | None) -> None:
+        self._timer, execution = None, self._execution
+        if self.in_flight or not self._futures or any(each.done() for each in self._futures):
+            return
+        has_been_silent = size_before_lingering == execution.size
+        has_nothing_else = has_been_silent or self._hangs_on_waits(self.handler_task)
+        if not has_nothing_else:
+            self._look_in(execution.shared.store.clock.real(_LINGER_SECONDS), execution.size)
+        self._on_idle(list(self._futures.values()), has_nothing_else)
+
+    def _hangs_on_waits(self, awaited: Any) -> bool:
+        """Whether it awaits only these waits: itself, or through other tasks and `gather`.
+
+        asyncio has no public way to see what a task awaits. Should these two attributes go, the
+        answer is no, and a handler only lingers.
+        """
+        if awaited is None:
+            return False
+        if awaited.done() or awaited in self._futures:
+            return True
+        if isinstance(awaited, asyncio.Task):
+            return self._hangs_on_waits(getattr(awaited, "_fut_waiter", None))
+        return all(map(self._hangs_on_waits, getattr(awaited, "_children", [None])))
 
     def close(self) -> None:
         """The handler has ended. Any wait that is left is in a task that it did not await."""
-        if self._settling:
-            self._settling.cancel()
-        for future in self._futures.values():
+        if self._timer:
+            self._timer.cancel()
+        for future in self._futures:
             future.cancel()
 
 

@@ -9,6 +9,7 @@ import msgspec
 
 from ..engine.context import Context
 from ..engine.durable import StepError
+from ..protocol.wire import encode
 from .artifacts import Held
 from .run import Made, Run
 from .step import Step
@@ -20,8 +21,9 @@ _SEED = "seed"
 class _Record(msgspec.Struct):
     # What the node added to the run, in the form of a stored run.
     run: Any
-    # The task's own state, which nodes may change.
-    state: dict[str, Any]
+    # How the task's own state, which nodes may change, differs from the record before.
+    changed: dict[str, msgspec.Raw]
+    deleted: list[str]
 
 
 def _name_of(step: Step) -> str:
@@ -43,17 +45,22 @@ class Recorder:
         self._run = run
         self._flow_key = flow_key
         self._done: set[str] = set()
+        self._state = self._encoded_state()
 
     def restore(self) -> str | None:
         """Gives the seed's id, if the seed was recorded. Raises `ValueError` or `KeyError`."""
         assert self._ctx._steps is not None
         seed_id = None
-        for name, json in self._ctx._steps.recorded_results():
-            record = msgspec.json.decode(json, type=_Record)
+        for recorded in self._ctx._steps.recorded_results():
+            record = msgspec.json.decode(recorded.value, type=_Record)
             added = self._codec.load_more(record.run, self._run)
-            seed_id = added if name == _SEED else seed_id
-            self._ctx.state.update(record.state)
-            self._done.add(name)
+            seed_id = added if recorded.name == _SEED else seed_id
+            for key, json in record.changed.items():
+                self._ctx.state[key] = msgspec.json.decode(json)
+            for key in record.deleted:
+                self._ctx.state.pop(key, None)
+            self._done.add(recorded.name)
+        self._state = self._encoded_state()
         return seed_id
 
     async def seed(self, create: Callable[[], Awaitable[str]]) -> str:
@@ -81,10 +88,17 @@ class Recorder:
         await self._step(_name_of(step), work_and_dump)
         return made
 
+    def _encoded_state(self) -> dict[str, msgspec.Raw]:
+        state = self._ctx.state
+        return {key: msgspec.Raw(encode(state[key])) for key in state if key != self._flow_key}
+
     async def _step(self, name: str, dump: Callable[[], Awaitable[Any]]) -> None:
         async def function() -> Any:
-            run, state = await dump(), self._ctx.state
-            return _Record(run, {key: state[key] for key in state if key != self._flow_key})
+            run = await dump()
+            before, now = self._state, self._encoded_state()
+            changed = {key: json for key, json in now.items() if before.get(key) != json}
+            self._state = now
+            return _Record(run, changed, [key for key in before if key not in now])
 
         try:
             await self._ctx.step(name, function)

@@ -11,13 +11,18 @@ from collections.abc import Iterable
 from operator import attrgetter
 
 import msgspec
+from msgspec.structs import replace
 
 from .records import STEPS, Piece
 
 # The kinds of checkpoint. The first says who called, and how.
 CALL, STEP, SLEEP, WAIT, ASK = "call", "step", "sleep", "wait", "ask"
 SIGNAL, DEGRADED = "signal", "degraded"
+# A step has given a task to another agent. Its name is the idempotency key of that send.
+DELEGATION = "delegation"
 WAITS = (SLEEP, WAIT, ASK)
+# Joins a step's name to that of a step within it.
+WITHIN = " > "
 
 # When a task is due whose process has died. It is before any other, so no queue hides it.
 DUE_AFTER_CRASH = 1
@@ -28,8 +33,12 @@ Mark = tuple[str, str, int, int]
 
 class Failure(msgspec.Struct, array_like=True, gc=False):
     text: str
-    # For an ending such as `TaskFailed`, its state. The checkpoint's value is then its message.
+    # For an ending such as `TaskFailed`, its state and its message.
     state: str = ""
+    message: msgspec.Raw = msgspec.Raw(b"null")
+
+
+TIMED_OUT = Failure("timeout")
 
 
 class Checkpoint(msgspec.Struct, array_like=True, gc=False):
@@ -44,6 +53,19 @@ class Checkpoint(msgspec.Struct, array_like=True, gc=False):
     failure: Failure | None = None
     # When a wait runs out, or 0 if it never does.
     due: int = 0
+    # The name of the step that it is part of, if any.
+    within: str = ""
+    # For a step that the handler gave up: how many seconds into its run that was.
+    left_after: float = 0
+
+
+class Asked(msgspec.Struct, array_like=True, gc=False):
+    """The value of an `ask`."""
+
+    # As the question was put.
+    history_length: int
+    # In the history. None until it has come, and after a timeout.
+    answer_position: int | None = None
 
 
 class CallState(msgspec.Struct, array_like=True, gc=False):
@@ -58,9 +80,11 @@ class CallState(msgspec.Struct, array_like=True, gc=False):
     runs: int = 0
     # Whether the latest run was stopped by a crash or a shutdown.
     was_interrupted: bool = False
-    # How many crashes in a row have found this many checkpoints.
+    # How many crashes in a row have found this many steps and waits ended.
     crashes: int = 0
-    checkpoints_at_crash: int = 0
+    ended_at_crash: int = 0
+    # Whether the latest run was of a handler that is not durable, and so must be the last.
+    is_only_run: bool = False
 
 
 _decode = msgspec.json.Decoder(Checkpoint).decode
@@ -75,3 +99,18 @@ def checkpoints_in(pieces: Iterable[Piece]) -> list[tuple[Piece, Checkpoint]]:
 def open_waits(checkpoints: Iterable[Checkpoint]) -> list[Checkpoint]:
     latest = {(each.kind, each.name): each for each in checkpoints if each.kind in WAITS}
     return [each for each in latest.values() if not each.ended]
+
+
+def count_ended(checkpoints: Iterable[Checkpoint]) -> int:
+    """Of the steps and waits. Other checkpoints may be added again by every run."""
+    return len({each.name for each in checkpoints if each.ended and each.kind in (STEP, *WAITS)})
+
+
+def asked(question: Checkpoint) -> Asked:
+    return msgspec.json.decode(question.value, type=Asked)
+
+
+def answered(question: Checkpoint, position: int | None, now: int) -> Checkpoint:
+    """The end of an `ask`, with its answer's position in the history, or None after a timeout."""
+    value = msgspec.json.encode(Asked(asked(question).history_length, position))
+    return replace(question, ended=now, value=msgspec.Raw(value))

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 import pytest
 from aiohttp import web
 
-from a2a_aio import A2AClient, InputRequired, PushNotifications, PushReceiver, Task, durable
+from a2a_aio import A2AClient, InputRequired, Limits, PushNotifications, PushReceiver, Task, durable
 from a2a_aio.delegation import Team, Teams
 from a2a_aio.flow import UserMessage, agent, flow_handler, remote_agent
 from a2a_aio.protocol.fold import TaskFold
 from a2a_aio.testing import Tokens, connect
 from tests.durable.conftest import ended, shown_by, until
-from tests.handlers import Held
+from tests.handlers import Held, echo
 from tests.interop.cutting_proxy import cutting_proxy
+from tests.programs import free_port
 from tests.wire import DIALECTS, Peer
 
 
@@ -177,6 +178,19 @@ async def test_a_rerun_rejoins_its_sub_agents_task(fleet, serve, way):
     assert (len(helper.started), helper.cancelled) == (2, [])
 
 
+async def test_a_step_waits_for_a_sub_agent_that_is_not_up_yet(node, serve):
+    async with A2AClient(f"http://127.0.0.1:{(port := free_port())}") as other:
+
+        @durable
+        async def lead(ctx):
+            return (await ctx.step("help", other.send, "soup")).text
+
+        sending = asyncio.create_task((await node(lead)).client.send("go"))
+        await asyncio.sleep(0.3)
+        await serve(echo, store="memory://", port=port)
+        assert (await sending).text == "soup"
+
+
 async def test_a_cancel_still_reaches_a_steps_sub_agent(node, serve):
     helper = Held()
     async with Teams([Team(name="helper", url=await serve(helper, store="memory://"))]) as teams:
@@ -247,3 +261,47 @@ async def test_a_flow_may_be_stopped_after_any_node(serve):
         assert (await conversation.send("leek salt")).text == "How much?"
         assert (await conversation.send("plenty")).text == "ab leek plenty"
     assert (calls, len(helper.started)) == ({"split": 1, "leek": 1, "salt": 2}, 1)
+
+
+@pytest.mark.parametrize("way", ["team", "flow"])
+async def test_a_cancel_reaches_the_sub_agent_of_a_task_that_was_handed_over(
+    node, serve, tmp_path, way
+):
+    helper, store = Held(), f"sqlite:///{tmp_path}/tasks.db"
+    url = await serve(helper, store="memory://")
+    async with Teams([Team(name="helper", url=url)]) as teams:
+        flow = kitchen(Counter(), url)
+
+        @durable
+        async def lead(ctx):
+            if ctx.text == "busy":
+                await asyncio.Event().wait()
+            if way == "flow":
+                return await flow(ctx)
+            return await ctx.step("help", teams.delegate_to_team, "helper", "help")
+
+        old = await node(lead, store=store)
+        task = await old.client.send("leek", blocking=False)
+        await until(lambda: helper.started)
+        new = await node(lead, store=store, concurrency=1)
+        await new.client.send("busy", blocking=False)
+        await old.stop()
+        assert not helper.cancelled
+        await new.client.cancel_task(task.id)
+        await until(lambda: helper.cancelled)
+        await flow.aclose()
+    assert helper.cancelled == helper.started
+
+
+async def test_a_flows_nodes_may_take_steps_and_change_the_tasks_state():
+    @agent(consumes=[UserMessage, Part], produces=[Part, Answer])
+    async def count(made, run):
+        state, number = run.context.state, len(run.all(Part))
+        state.pop("gone", None) if number else state.update(gone=True)
+        state[str(number)] = await run.context.step("think", lambda: "x" * 1000)
+        return Part("") if number < 50 else Answer(f"{len(state)} {'gone' in state}")
+
+    limits = Limits(max_step_bytes=200_000)
+    flow = flow_handler([count], durable=True)
+    async with connect(flow, crash_after=["count"], limits=limits) as client:
+        assert (await client.send("go")).text == "51 False"

@@ -129,3 +129,92 @@ async def test_a_shutdown_fails_a_plain_task_that_has_begun_and_keeps_the_queue(
 def test_concurrency_must_be_a_count(value):
     with pytest.raises(UsageError, match="concurrency"):
         A2AServer(echo, concurrency=value)
+
+
+async def test_a_new_send_does_not_overtake_the_queue(node, tmp_path):
+    started, may_end = [], asyncio.Queue()
+
+    async def handler(ctx):
+        started.append(ctx.text[0])
+        if ctx.text == "a":
+            await may_end.get()
+
+    client = (await node(handler, store=f"sqlite:///{tmp_path}/t.db", concurrency=1)).client
+    for number in range(20):
+        await client.send("a", blocking=False)
+        await client.send("b" * 300_000, blocking=False)
+        may_end.put_nowait(None)
+        await asyncio.sleep(number * 0.0002)
+        await client.send("c")
+        await until(lambda: len(started) % 3 == 0)
+    assert "".join(started) == "abc" * 20
+
+
+async def test_tasks_whose_time_has_passed_do_not_hold_up_the_queue(node, clock):
+    jobs = Jobs()
+    clock.speed = 0.1
+    client = (await node(jobs.run, concurrency=1)).client
+    await client.send("first", blocking=False)
+    for _ in range(30):
+        await client.send("late", blocking=False, metadata={"timeoutSeconds": 0.01})
+    last = await client.send("last", blocking=False)
+    jobs.go.set()
+    assert ((await ended(client, last.id)).text, jobs.started) == ("last", ["first", "last"])
+
+
+async def test_a_cancelled_handler_keeps_its_slot_while_it_cleans_up(node):
+    log = []
+
+    async def handler(ctx):
+        log.append("began")
+        try:
+            await asyncio.sleep(10 if ctx.text == "long" else 0)
+        finally:
+            await asyncio.sleep(0.1)
+            log.append("ended")
+
+    client = (await node(handler, concurrency=1)).client
+    await client.cancel_task((await client.send("long", blocking=False)).id)
+    await client.send("short")
+    assert log == ["began", "ended"] * 2
+
+
+async def test_a_cancel_is_told_at_a_question_whose_answer_is_still_queued(node):
+    log = []
+
+    @durable
+    async def handler(ctx):
+        if ctx.text == "busy":
+            await asyncio.Event().wait()
+        try:
+            await ctx.ask("ok", "?")
+        except asyncio.CancelledError:
+            log.append("told")
+            raise
+        log.append("went on")
+
+    client = (await node(handler, concurrency=1)).client
+    task = await client.send("go")
+    await client.send("busy", blocking=False)
+    await client.send("yes", task_id=task.id, blocking=False)
+    await client.cancel_task(task.id)
+    await until(lambda: log)
+    assert log == ["told"]
+
+
+async def test_a_shutdown_fails_no_task_that_has_not_begun(node, tmp_path):
+    started, store = [], f"sqlite:///{tmp_path}/t.db"
+
+    async def handler(ctx):
+        started.append(ctx.text)
+        await (asyncio.Event().wait() if ctx.text == "busy" else asyncio.sleep(0))
+
+    front = await node(handler, store=store, concurrency=1)
+    await front.client.send("busy", blocking=False)
+    tasks = [await front.client.send(str(number), blocking=False) for number in range(150)]
+    for number in range(8):
+        worker = await node(handler, store=store, concurrency=2)
+        await asyncio.sleep(0.001 * number)
+        await worker.stop()
+    states = [(await front.client.get_task(task.id)).state.label for task in tasks]
+    assert {str(at) for at, state in enumerate(states) if state == "failed"} <= set(started)

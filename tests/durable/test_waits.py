@@ -2,11 +2,13 @@
 
 import asyncio
 import gc
+from contextlib import suppress
 
 import pytest
 
 from a2a_aio import (
     Context,
+    InputRequired,
     RemoteTaskError,
     TaskNotFoundError,
     UnsupportedOperationError,
@@ -263,3 +265,67 @@ async def test_a_users_test_skips_sleeps_and_gives_signals():
 
     async with connect(handler, skip_sleeps=True, signals={"approval": "yes"}) as client:
         assert (await client.send("go")).text == "yes"
+
+
+async def test_a_signal_from_another_process_is_for_one_call(node, durable_url):
+    @durable
+    async def handler(ctx):
+        if ctx.resumed:
+            with suppress(TimeoutError):
+                return await ctx.wait("approval", timeout=0.2)
+            return "no signal"
+        await ctx.wait("approval", timeout=0.9)
+        raise InputRequired("More?")
+
+    runner, other = await node(handler, store=durable_url), await node(handler, store=durable_url)
+    task = await runner.client.send("go", blocking=False)
+    await other.tasks.signal(task.id, "approval", "yes")
+    await ended(runner.client, task.id)
+    assert (await runner.client.send("more", task_id=task.id)).text == "no signal"
+
+
+async def test_a_signal_may_come_before_its_task_is_stored(node, durable_url):
+    @durable
+    async def handler(ctx):
+        await ctx.step("call back", other.tasks.signal, ctx.task_id, "done", "early")
+        return await ctx.wait("done", timeout=5)
+
+    agent, other = await node(handler, store=durable_url), await node(handler, store=durable_url)
+    assert (await agent.client.send("go")).text == "early"
+
+
+async def test_a_question_that_times_out_begins_a_turn_with_no_deadline(node):
+    @durable
+    async def handler(ctx):
+        with suppress(TimeoutError):
+            await ctx.ask("ok", "?", timeout=0.5)
+        return await ctx.step("default", asyncio.sleep, 0.05, "default")
+
+    client = (await node(handler)).client
+    task = await client.send("go", metadata={"timeoutSeconds": 0.3})
+    while (await client.get_task(task.id)).state.is_paused:
+        await asyncio.sleep(0.05)
+    assert (await ended(client, task.id)).text == "default"
+
+
+async def test_a_cancel_that_races_with_a_signal_is_told(node, tmp_path):
+    told = []
+
+    @durable
+    async def handler(ctx):
+        try:
+            await ctx.wait("first")
+            await ctx.wait("never")
+        except asyncio.CancelledError:
+            told.append(ctx.task_id)
+            raise
+
+    agent = await node(handler, store=f"sqlite:///{tmp_path}/t.db")
+    tasks = [await agent.client.send("go", blocking=False) for _ in range(40)]
+    await asyncio.sleep(0.2)
+    for number, task in enumerate(tasks):
+        await agent.tasks.signal(task.id, "first")
+        await asyncio.sleep(number * 0.00005)
+        await agent.client.cancel_task(task.id)
+    await until(lambda: len(told) >= len(tasks))
+    assert sorted(told) == sorted(task.id for task in tasks)

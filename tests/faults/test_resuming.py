@@ -71,26 +71,30 @@ async def test_another_process_carries_on_within_a_second_of_a_handover(tmp_path
 
 
 async def test_a_queue_outlives_a_kill(tmp_path):
-    async with cluster(tmp_path, 1, concurrency=1, lease_seconds=1) as (node,):
-        async with A2AClient(node.url) as client:
-            orders = [order("first", chunks=999), order("second", chunks=1)]
-            first, second = [await client.send(text, blocking=False) for text in orders]
-            node.kill()
-            await node.start()
-            assert (await ended(client, second.id)).text == text_of(orders[1])
-            failed = await ended(client, first.id)
+    async with (
+        cluster(tmp_path, 1, concurrency=1, lease_seconds=1) as (node,),
+        A2AClient(node.url) as client,
+    ):
+        orders = [order("first", chunks=999), order("second", chunks=1)]
+        first, second = [await client.send(text, blocking=False) for text in orders]
+        node.kill()
+        await node.start()
+        assert (await ended(client, second.id)).text == text_of(orders[1])
+        failed = await ended(client, first.id)
     assert (failed.state, failed.status.message.metadata) == (TaskState.FAILED, {"retryable": True})
     assert [name for name, _, _ in noted(tmp_path)] == ["first", "second"]
 
 
 async def test_a_task_that_keeps_killing_its_process_fails_and_says_so(tmp_path):
-    async with cluster(tmp_path, 1, durable=True, lease_seconds=0.2) as (node,):
-        async with A2AClient(node.url) as client:
-            task = await client.send(order("poison", chunks=2000), blocking=False)
-            for crashes in range(1, 11):
-                await until(lambda: len(noted(tmp_path)) == crashes)  # noqa: B023
-                node.kill()
-                await node.start()
-            failed = await ended(client, task.id)
+    async with (
+        cluster(tmp_path, 1, durable=True, lease_seconds=0.2) as (node,),
+        A2AClient(node.url) as client,
+    ):
+        task = await client.send(order("poison", chunks=2000), blocking=False)
+        for crashes in range(1, 11):
+            await until(lambda: len(noted(tmp_path)) == crashes)  # noqa: B023
+            node.kill()
+            await node.start()
+        failed = await ended(client, task.id)
     assert "stopped 10 times while this task made no progress" in failed.status.text
     assert len(noted(tmp_path)) == 10
