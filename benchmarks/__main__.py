@@ -19,10 +19,11 @@ from .chart import draw
 from .goals import GOALS, RACES
 from .report import tables
 from .rounds import Costs, Rounds
-from .servers import ROOT, SERVERS, BenchmarkError, Server
+from .servers import ENGINES, ROOT, SERVERS, BenchmarkError, Server
 
 # The crowd's sockets, with room to spare. The servers inherit the limit.
 OPEN_FILES = 12_000
+CHOICES = SERVERS | ENGINES
 
 
 def _names(known: Collection[str], text: str) -> list[str]:
@@ -35,7 +36,7 @@ def _names(known: Collection[str], text: str) -> list[str]:
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    for option, known in (("--servers", SERVERS), ("--workloads", GOALS)):
+    for option, known in (("--servers", CHOICES), ("--workloads", GOALS)):
         parser.add_argument(
             option,
             type=partial(_names, known),
@@ -66,7 +67,7 @@ async def _run(names: list[str], servers: list[Server], count: int, chart: Path)
     if not chosen:
         raise BenchmarkError(f"{', '.join(names)} runs only on the server named ours")
     _allow_open_files()
-    for server in servers:
+    for server in {case.server for cases in chosen.values() for case in cases}:
         if server.install:
             server.install()
     results: dict[str, Costs] = {}
@@ -80,7 +81,7 @@ async def _run(names: list[str], servers: list[Server], count: int, chart: Path)
         for table in tables(results, servers):
             console.print("", table)
     print(f"Costs and ratios are medians over the rounds ({count}). Every answer was checked.")
-    if len(servers) == len(SERVERS) and RACES.keys() <= results.keys():
+    if set(SERVERS.values()) <= set(servers) and RACES.keys() <= results.keys():
         draw(results, chart)
         print(f"The chart is in {chart}")
 
@@ -95,7 +96,7 @@ def main() -> None:
         uvloop.run(
             _run(
                 options.workloads,
-                [SERVERS[n] for n in options.servers],
+                [CHOICES[n] for n in options.servers],
                 options.rounds,
                 options.chart,
             )

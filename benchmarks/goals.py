@@ -14,6 +14,8 @@ from .crowd import HEARTBEAT_SECONDS, Crowd
 from .flows import FlowSteps
 from .heavy import MB, LargeCalls, ListHeads, Recall, RowsTurn
 from .servers import (
+    DURABLE,
+    ENGINES,
     HEAVY,
     HEAVY_ON_POSTGRES,
     HEAVY_ON_REDIS,
@@ -21,10 +23,12 @@ from .servers import (
     ON_POSTGRES,
     ON_REDIS,
     OURS,
+    SERVERS,
     Server,
     ours_with,
     ours_with_a_token,
 )
+from .steps import EngineSteps, Sleepers, Steps, Waking
 from .workloads import Fanout, Get, Idle, Send, Streams, Workload
 
 
@@ -41,7 +45,24 @@ class Race:
     at_least: float
 
     def cases(self, servers: list[Server]) -> list[Case]:
-        return [Case(server, self.workload) for server in servers]
+        return [Case(server, self.workload) for server in servers if server.name in SERVERS]
+
+
+@dataclass(frozen=True)
+class StepRace:
+    """Durable steps. The better of the other engines should cost `at_least` times ours."""
+
+    at_a_time: int
+    at_least: float
+    tasks: int
+
+    def cases(self, servers: list[Server]) -> list[Case]:
+        """Ours comes first."""
+        theirs = EngineSteps(200, self.at_a_time)
+        others = [Case(server, theirs) for server in servers if server.name in ENGINES]
+        return (
+            [Case(DURABLE, Steps(self.tasks, self.at_a_time)), *others] if OURS in servers else []
+        )
 
 
 @dataclass(frozen=True)
@@ -152,13 +173,32 @@ def _under_large_calls(key: str, store: str, server: Server) -> dict[str, Bound]
     }
 
 
-GOALS: dict[str, Race | Comparison | Bound] = {
+GOALS: dict[str, Race | StepRace | Comparison | Bound] = {
     "send": Race(SEND, at_least=2),
     "get": Race(GET, at_least=2),
     "tokens": Race(TOKENS, at_least=7),
     "burst": Race(BURST, at_least=25),
     "fanout": Race(Fanout(subscribers=200, chunks=200, pause_ms=5), at_least=2.5),
     "idle": Race(Idle(streams=3_000), at_least=2),
+    "steps-1": StepRace(at_a_time=1, at_least=2.5, tasks=300),
+    "steps-32": StepRace(at_a_time=32, at_least=15, tasks=2_000),
+    "sleepers": Bound("100,000 sleeping tasks", Case(DURABLE, Sleepers(100_000)), 20),
+    "waking": Bound("the last of 1,000 tasks due together", Case(DURABLE, Waking(1_000)), 2000),
+    "durable-send": Comparison(
+        "a durable handler with no steps against a plain one: send",
+        subject=Case(DURABLE, SEND),
+        baseline=Case(OURS, SEND),
+        at_most=1.5,
+    ),
+    **{
+        f"durable-{name}": Comparison(
+            f"a durable handler with no steps against a plain one: {name}",
+            subject=Case(DURABLE, workload),
+            baseline=Case(OURS, workload),
+            at_most=1.1,
+        )
+        for name, workload in [("tokens", TOKENS), ("burst", replace(BURST, times=10))]
+    },
     "linear": _linear(OURS, "SQLite"),
     "memory-linear": _linear(ON_MEMORY, "memory"),
     **_against_sqlite("redis", "Redis", ON_REDIS),

@@ -8,9 +8,9 @@ from statistics import median
 from rich import box
 from rich.table import Table
 
-from .goals import GOALS, Bound, Case, Comparison, Race
+from .goals import GOALS, Bound, Case, Comparison, Race, StepRace
 from .rounds import Costs
-from .servers import FLOOR, OURS, SDKS, Server
+from .servers import ENGINES, FLOOR, OURS, SDKS, SERVERS, Server
 
 
 def ratio(costs: list[float], baseline: list[float]) -> float:
@@ -18,11 +18,11 @@ def ratio(costs: list[float], baseline: list[float]) -> float:
     return median(a / b if b > 0 else inf for a, b in zip(costs, baseline, strict=True))
 
 
-def race_verdict(leads: list[float], at_least: float) -> str:
-    """`leads` holds the cost over ours of each SDK that ran. A goal is met only against all."""
+def race_verdict(leads: list[float], at_least: float, peers: int = len(SDKS)) -> str:
+    """`leads` holds the cost over ours of each peer that ran. A goal is met only against all."""
     if any(lead < at_least for lead in leads):
         return "MISSED"
-    return "met" if len(leads) == len(SDKS) else "not judged"
+    return "met" if len(leads) == peers else "not judged"
 
 
 def _verdict(figure: float, at_most: float) -> str:
@@ -41,6 +41,7 @@ def _cost(costs: list[float]) -> str:
 
 
 def _races(results: dict[str, Costs], servers: list[Server]) -> Table:
+    servers = [server for server in servers if server.name in SERVERS]
     sdks = [sdk for sdk in SDKS if sdk in servers and OURS in servers]
     pairs = [(OURS, FLOOR)] if OURS in servers and FLOOR in servers else []
     pairs += [(sdk, OURS) for sdk in sdks]
@@ -56,6 +57,25 @@ def _races(results: dict[str, Costs], servers: list[Server]) -> Table:
                 *[f"{ratio(of[a], of[b]):.2f}×" for a, b in pairs],
                 f"≥ {race.at_least:g}×",
                 race_verdict([ratio(of[sdk], of[OURS]) for sdk in sdks], race.at_least),
+            )
+    return table
+
+
+def _step_races(results: dict[str, Costs], servers: list[Server]) -> Table:
+    names = [server.name for server in servers if server.name in ENGINES]
+    headings = ["ours", *names, *[f"{name}/ours" for name in names], "goal", ""]
+    table = _table("Against other durable engines", ["workload", "unit"], headings)
+    for name, costs in results.items():
+        if isinstance(race := GOALS[name], StepRace):
+            cases = race.cases(servers)
+            leads = [ratio(costs[case], costs[cases[0]]) for case in cases[1:]]
+            table.add_row(
+                name,
+                cases[0].workload.unit,
+                *[_cost(costs[case]) for case in cases],
+                *[f"{lead:.2f}×" for lead in leads],
+                f"≥ {race.at_least:g}×",
+                race_verdict(leads, race.at_least, len(ENGINES)),
             )
     return table
 
@@ -97,5 +117,6 @@ def _bounds(results: dict[str, Costs]) -> Table:
 
 
 def tables(results: dict[str, Costs], servers: list[Server]) -> list[Table]:
-    every = _races(results, servers), _comparisons(results), _bounds(results)
+    races = _races(results, servers), _step_races(results, servers)
+    every = *races, _comparisons(results), _bounds(results)
     return [table for table in every if table.rows]

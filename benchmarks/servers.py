@@ -29,6 +29,8 @@ from .probes.hosting import BACKLOG, RPC_PATH
 
 ROOT = Path(__file__).resolve().parent.parent
 JS_PROBE = ROOT / "benchmarks" / "probes" / "js_sdk"
+ENGINE_PROBES = ROOT / "benchmarks" / "probes" / "engines"
+ENGINE_PACKAGES = ROOT / "build" / "engines"
 # /tmp is often in memory, where a sync costs nothing.
 ON_DISK = "/var/tmp"
 
@@ -74,6 +76,22 @@ def _install_js_sdk() -> None:
             raise BenchmarkError(f"npm could not install the JS SDK in {JS_PROBE}")
 
 
+def _install_engines() -> None:
+    """In a folder of their own, since nothing else needs them or what they bring."""
+    wanted, installed = ENGINE_PROBES / "requirements.txt", ENGINE_PACKAGES / "requirements.txt"
+    if not (installed.exists() and installed.read_bytes() == wanted.read_bytes()):
+        shutil.rmtree(ENGINE_PACKAGES, ignore_errors=True)
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", str(ENGINE_PACKAGES)]
+        if subprocess.run([*pip, "-r", str(wanted)], stdout=sys.stderr).returncode:
+            raise BenchmarkError(f"pip could not install {wanted}; or choose with --servers")
+        shutil.copy(wanted, installed)
+
+
+def _engine(name: str) -> Server:
+    env = {"PYTHONPATH": f"{ROOT}{os.pathsep}{ENGINE_PACKAGES}"}
+    return Server(name, _python_probe(f"engines.on_{name}"), env, install=_install_engines)
+
+
 OURS = Server("ours", _python_probe("ours"))
 FLOOR = Server("floor", _python_probe("floor"))
 PYTHON_SDK = Server("python-sdk", _python_probe("python_sdk"))
@@ -117,12 +135,15 @@ def _database(kind: type[Database]) -> Iterator[str]:
 ON_MEMORY = ours_with("memory", {"A2A_STORE": "memory://"})
 ON_REDIS = replace(OURS, name="ours-redis", store=partial(_database, Redis))
 ON_POSTGRES = replace(OURS, name="ours-postgres", store=partial(_database, Postgres))
+DURABLE = Server("ours-durable", _python_probe("durable"))
 HEAVY = Server("ours-heavy", _python_probe("heavy"))
 HEAVY_ON_REDIS = replace(HEAVY, name="ours-heavy-redis", store=ON_REDIS.store)
 HEAVY_ON_POSTGRES = replace(HEAVY, name="ours-heavy-postgres", store=ON_POSTGRES.store)
 
 SDKS = (PYTHON_SDK, JS_SDK)
 SERVERS = {server.name: server for server in (OURS, FLOOR, *SDKS)}
+# They run durable steps, and do not speak A2A.
+ENGINES = {name: _engine(name) for name in ("dbos", "langgraph")}
 
 
 @dataclass(frozen=True)
