@@ -18,6 +18,7 @@ from .commits import CommitQueue, Outcome
 from .records import (
     EVERY_STATE,
     FORMAT_VERSION,
+    STEPS,
     Append,
     Delete,
     DeleteClaims,
@@ -275,7 +276,11 @@ def _changed_names(writes: list[Write]) -> list[str]:
             # No one can be watching a task before its first version.
             if write.replaces:
                 names.append(write.head.id)
-        elif type(write) is Append or type(write) is Delete:
+        elif type(write) is Append:
+            # A step's result is nothing that a watcher passes on.
+            if len(write.pieces) != 1 or write.pieces[0].kind != STEPS:
+                names.append(write.task_id)
+        elif type(write) is Delete:
             names.append(write.task_id)
         elif type(write) is Mail:
             names.append(write.node)

@@ -9,11 +9,21 @@ from benchmarks.chart import draw
 from benchmarks.goals import GOALS, RACES, Case
 from benchmarks.report import race_verdict, ratio, tables
 from benchmarks.rounds import Rounds
-from benchmarks.servers import FLOOR, SERVERS, BenchmarkError, Server, ours_with_a_token, start
+from benchmarks.servers import (
+    DURABLE,
+    ENGINES,
+    FLOOR,
+    SERVERS,
+    BenchmarkError,
+    Server,
+    ours_with_a_token,
+    start,
+)
+from benchmarks.steps import Sleepers, Steps, Waking
 from benchmarks.workloads import Fanout, Get, Idle, Send, Streams
 
 PROBES = [SERVERS[name] for name in ("ours", "floor", "python-sdk")]
-PROBES += [GOALS[name].subject.server for name in ("rest-send", "0.3-send")]
+PROBES += [GOALS[name].subject.server for name in ("rest-send", "0.3-send", "durable-send")]
 
 
 @pytest.mark.parametrize("probe", PROBES, ids=lambda probe: probe.name)
@@ -76,3 +86,18 @@ async def test_the_further_workloads_run_and_check_their_answers():
         for connect in (our_client, our_teams, official_client):
             for chunks in (0, 3):
                 assert await Calls(connect, 4, chunks=chunks).measure(server) > 0
+
+
+async def test_the_durable_workloads_run_and_check_their_answers():
+    with start(DURABLE) as server:
+        assert await Steps(4, at_a_time=2).measure(server) > 0
+        await Sleepers(4).measure(server)
+        assert await Waking(4, sleep_seconds=1.5).measure(server) > 0
+
+
+def test_steps_are_judged_against_the_better_engine():
+    servers = [*SERVERS.values(), *ENGINES.values()]
+    costs = dict(zip(GOALS["steps-1"].cases(servers), [[10], [90], [20]], strict=True))
+    [table] = tables({"steps-1": costs}, servers)
+    row = [next(iter(column.cells)) for column in table.columns]
+    assert row[-4:] == ["9.00×", "2.00×", "≥ 2.5×", "MISSED"]

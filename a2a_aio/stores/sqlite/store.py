@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..._util.clock import Clock
+from ..._util.serial_thread import SerialThread
 from ..._util.timeouts import PeerTimeout
 from ...protocol.errors import StoreError
 from ..base import LARGE_BYTES, Store
@@ -32,6 +33,9 @@ _LOCK_WAIT_SECONDS = 3.0
 _FIRST_LOCK_WAIT_SECONDS = 120.0
 _RETRY_SECONDS = 0.001
 _POLL_SECONDS = 0.04
+# For so long, the check after one commit serves as the check before the next. A commit's own
+# statements leave as long a gap.
+_CHECK_LASTS_SECONDS = 0.0002
 # These scan, or may free any number of pages.
 _SLOW_WRITES = frozenset({Purge, Release, Delete})
 
@@ -56,16 +60,17 @@ class SQLiteStore(Store):
         self._resources = ExitStack()
         self._files: DatabaseFiles
         self._loss: Loss | None = None
+        self._checked_at = 0.0
         self._is_open = True
         self._poller: asyncio.TimerHandle | None = None
         # Small and large writes queue apart, and take turns here.
         self._writing = asyncio.Lock()
         self._lock_wait = _FIRST_LOCK_WAIT_SECONDS
         # A thread for each, so that a long scan never holds up a commit.
-        self._sync_thread = ThreadPoolExecutor(1, "a2a-sync")
+        self._sync_thread = SerialThread("a2a-sync")
         self._scan_thread = ThreadPoolExecutor(1, "a2a-scan")
         try:
-            await self._loop.run_in_executor(self._sync_thread, self._open_connections)
+            await self._sync_thread.run(self._open_connections)
             if not self._is_twin:
                 await self._prepare_tables()
                 self._last_notice = await self._scan(self._tables.last_notice)
@@ -149,8 +154,8 @@ class SQLiteStore(Store):
         if self._poller:
             self._poller.cancel()
         # Not in the loop's own threads, which handlers that are stuck may have used up.
-        await self._loop.run_in_executor(self._sync_thread, self._close_connections)
-        self._sync_thread.shutdown()
+        await self._sync_thread.run(self._close_connections)
+        self._sync_thread.stop()
 
     def _close_connections(self) -> None:
         self._scan_thread.shutdown()
@@ -167,7 +172,6 @@ class SQLiteStore(Store):
 
         So a handler that blocks the loop holds up no other process, and no renewal of a lease.
         """
-        in_thread = self._loop.run_in_executor
         async with self._writing:
             self._check_usable()
             try:
@@ -175,18 +179,22 @@ class SQLiteStore(Store):
                 # Before, so as not to disturb a file that has taken the place of ours. After, so
                 # that nothing is acknowledged from a file that is gone. These few calls are
                 # quick, and in a thread each would queue for the interpreter's lock.
-                if not (loss := self._run_or_roll_back(self._files.find_loss)):
+                is_fresh = time.monotonic() < self._checked_at + _CHECK_LASTS_SECONDS
+                if not (
+                    loss := None if is_fresh else self._run_or_roll_back(self._files.find_loss)
+                ):
                     work = partial(statements, self._writer, *arguments)
                     if is_quick:
                         result = self._run_or_roll_back(work)
-                        await in_thread(self._sync_thread, self._end_transaction)
+                        await self._sync_thread.run(self._end_transaction)
                     else:
-                        result = await in_thread(self._sync_thread, self._run_and_commit, work)
+                        result = await self._sync_thread.run(self._run_and_commit, work)
                     if not (loss := self._files.find_loss()):
+                        self._checked_at = time.monotonic()
                         return result
                     await self._begin()
                 self._loss = loss
-                await in_thread(self._sync_thread, self._salvage, loss)
+                await self._sync_thread.run(self._salvage, loss)
             except (OSError, sqlite3.Error) as error:
                 raise StoreError(f"cannot write to {self.path}: {error}") from error
         raise self._loss_error(loss)
