@@ -14,6 +14,10 @@ from tests.programs import ROOT
 
 EXAMPLES = ROOT / "examples"
 PRINTS = {
+    "crash": [
+        "Paying for research.\nFor soup",
+        "answer: For soup, simmer leeks and potatoes until",
+    ],
     "data_and_files": ["Bill(cents=1800)", "receipt.txt b'4 x soup", "rejected:", "$.guests"],
     "demo": ["serve hot.", "as completed", '"heartbeat": true'],
     "embedded": ["POST /clerk/a2a", "2 leeks are left", '{"leeks": 2,'],
@@ -38,6 +42,7 @@ async def test_an_example_runs(name):
     printed = await run(name)
     for words in PRINTS[name]:
         assert words in printed
+    assert printed.count("Paying") <= 1
     assert not os.listdir()
 
 
