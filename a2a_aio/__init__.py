@@ -67,6 +67,7 @@ if TYPE_CHECKING:
     from .push.posting import PushNotifications
     from .push.receiver import PushReceiver
     from .server import A2AServer, create_app
+    from .skills import Skills
 else:
     # A client need not load the server, nor either of them PyJWT.
     __getattr__ = lazy_exports(
@@ -80,6 +81,7 @@ else:
             ".engine.endings": "AuthRequired InputRequired TaskFailed TaskRejected",
             ".engine.limits": "Limits",
             ".server": "A2AServer create_app",
+            ".skills": "Skills",
             ".push.posting": "PushNotifications",
             ".push.receiver": "PushReceiver",
         },
@@ -133,6 +135,7 @@ __all__ = [
     "RemoteTaskError",
     "Role",
     "ScopeError",
+    "Skills",
     "StepError",
     "StoreError",
     "Stream",

@@ -41,11 +41,13 @@ def caller_from(claims: Mapping[str, Any], subject: Any, issuer: Any, tenant: An
     if not (isinstance(issuer, str | None) and type(tenant) in (str, int, type(None))):
         raise TokenError("the token's issuer or tenant is not a string")
     tenant = "" if tenant is None else str(tenant)
+    act = claims.get("act")
+    actor = str(act.get("sub") or "") if isinstance(act, Mapping) else ""
     try:
-        f"{subject}{issuer}{tenant}".encode()
+        f"{subject}{issuer}{tenant}{actor}".encode()
     except UnicodeEncodeError:
         raise TokenError("the token's identity is not valid text") from None
-    return Caller(subject, issuer or "", tenant, scopes_in(claims), claims)
+    return Caller(subject, issuer or "", tenant, scopes_in(claims), claims, actor)
 
 
 def first_claim(claims: Mapping[str, Any], *names: str) -> Any:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
 
 import msgspec
 
@@ -16,6 +16,8 @@ class Caller(msgspec.Struct, frozen=True):
     tenant: str = ""
     scopes: frozenset[str] = frozenset()
     claims: Mapping[str, Any] = {}
+    # The agent that calls on the subject's behalf, if one does (RFC 8693, section 4.1).
+    actor: str = ""
 
     @property
     def is_anonymous(self) -> bool:
@@ -30,3 +32,19 @@ class Caller(msgspec.Struct, frozen=True):
 
 
 ANONYMOUS = Caller("")
+
+
+class User(msgspec.Struct, frozen=True):
+    """A handler's caller, as a client needs them to call on their behalf."""
+
+    caller: Caller
+    # Gives the token of their latest message, or None if this process does not have it.
+    token: Callable[[], str | None]
+    # Raised to have them send a new one.
+    sign_in_again: type[Exception]
+
+
+class HandlerContext(Protocol):
+    """A handler's `Context`, as far as a client knows it."""
+
+    def _user(self) -> User: ...

@@ -1,11 +1,12 @@
-"""Gets and renews a client's tokens (OAuth 2 client credentials, RFC 6749 section 4.4)."""
+"""Gets and renews a client's tokens: its own (RFC 6749, section 4.4), and users' (RFC 8693)."""
 
 from __future__ import annotations
 
 import math
 import time
 from base64 import b64encode, urlsafe_b64decode
-from collections.abc import Iterable
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
@@ -18,6 +19,7 @@ from yarl import URL
 from .._util.urls import http_url
 from ..protocol.errors import A2AError, TransportError, UsageError
 from .bearer import scope_names
+from .caller import User
 from .errors import TokenError
 from .fetching import fetch_json, session_for
 from .single_flight import SingleFlight
@@ -34,7 +36,16 @@ _OAUTH_ERRORS = (
     "unsupported_grant_type",
     "invalid_scope",
     "invalid_target",
+    # Keycloak's, for a user's token that is not addressed to the client.
+    "access_denied",
 )
+_REFUSALS = (400, 401, 403, 422)
+# These are about what was asked for, so another way of logging in would get them too.
+_ERRORS_PAST_LOGIN = ("invalid_scope", "invalid_target", "invalid_grant", "access_denied")
+_USERS_KEPT = 10_000
+
+EXCHANGE_GRANT = "urn:ietf:params:oauth:grant-type:token-exchange"
+ACCESS_TOKEN_TYPE = "urn:ietf:params:oauth:token-type:access_token"
 
 
 @lru_cache(maxsize=64)
@@ -47,12 +58,43 @@ def expiry_of(token: str) -> float:
 
 
 class _Grant:
-    """The latest token from one endpoint, for one set of scopes."""
+    """The latest token from one endpoint, for one set of scopes, and for one user or for none."""
 
-    def __init__(self, fetch: SingleFlight[None]) -> None:
-        self.fetch = fetch
-        self.token = ""
+    def __init__(self, ask: Callable[[dict[str, str]], Awaitable[dict[str, Any]]]) -> None:
         self.renew_at = self.expires = -math.inf
+        self._ask = ask
+        self._token = ""
+        self._form: dict[str, str] = {}
+        self._fetch = SingleFlight(self._renew)
+
+    async def token(self, form: dict[str, str], refused: str | None) -> str:
+        if self._token == refused:
+            self.renew_at = self.expires = -math.inf
+        if time.time() >= self.renew_at:
+            self._form = form
+            try:
+                await self._fetch.result()
+            except A2AError as error:
+                if time.time() >= self.expires or isinstance(error, _UserTokenRefused):
+                    raise
+                self.renew_at = min(time.time() + _RETRY_SECONDS, self.expires)
+        return self._token
+
+    async def _renew(self) -> None:
+        asked = time.time()
+        answer = await self._ask(self._form)
+        token = answer.get("access_token")
+        if not (isinstance(token, str) and token and token.isascii() and token.isprintable()):
+            raise TransportError("the token endpoint answered with no usable `access_token`")
+        expires = expiry_of(token)
+        with suppress(KeyError, TypeError, ValueError, OverflowError):
+            expires = min(expires, asked + float(answer["expires_in"]))
+        self._token, self.expires = token, expires
+        self.renew_at = expires - min(_RENEW_EARLY_SECONDS, (expires - asked) / 2)
+
+
+class _UserTokenRefused(TokenError):
+    pass
 
 
 class ClientCredentials:
@@ -78,6 +120,8 @@ class ClientCredentials:
         self._audience = audience
         self._secret = client_secret
         self._grants: dict[tuple[URL, tuple[str, ...]], _Grant] = {}
+        # The least recently used comes first.
+        self._exchanges: OrderedDict[tuple[Any, ...], _Grant] = OrderedDict()
 
     def __repr__(self) -> str:
         return f"ClientCredentials({self.client_id!r})"
@@ -86,57 +130,78 @@ class ClientCredentials:
         self, url: URL | None = None, scopes: tuple[str, ...] = (), *, refused: str | None = None
     ) -> str:
         """A valid token. `url` and `scopes` are a card's; `refused` is a token that got a 401."""
-        url = self.token_url or url
-        if url is None:
-            raise UsageError("these credentials have no `token_url`")
-        key = url, self.scopes or scopes
-        grant = self._grants.get(key)
-        if grant is None:
-            grant = self._grants[key] = _Grant(SingleFlight(partial(self._renew, *key)))
-        if grant.token == refused:
-            grant.renew_at = grant.expires = -math.inf
-        if time.time() >= grant.renew_at:
-            try:
-                await grant.fetch.result()
-            except A2AError:
-                if time.time() >= grant.expires:
-                    raise
-                grant.renew_at = min(time.time() + _RETRY_SECONDS, grant.expires)
-        return grant.token
+        url, scopes = self._endpoint(url), self.scopes or scopes
+        if (grant := self._grants.get((url, scopes))) is None:
+            grant = self._grants[url, scopes] = _Grant(partial(self._ask, url, scopes))
+        return await grant.token({"grant_type": "client_credentials"}, refused)
 
-    async def _renew(self, url: URL, scopes: tuple[str, ...]) -> None:
-        asked = time.time()
-        answer = await self._ask(url, scopes)
-        token = answer.get("access_token")
-        if not (isinstance(token, str) and token and token.isascii() and token.isprintable()):
-            raise TransportError("the token endpoint answered with no usable `access_token`")
-        expires = expiry_of(token)
-        with suppress(KeyError, TypeError, ValueError, OverflowError):
-            expires = min(expires, asked + float(answer["expires_in"]))
-        grant = self._grants[url, scopes]
-        grant.token, grant.expires = token, expires
-        grant.renew_at = expires - min(_RENEW_EARLY_SECONDS, (expires - asked) / 2)
+    async def _token_for(self, user: User, url: URL | None, refused: str | None) -> str:
+        """A token of the user's for the next agent, in exchange for the one that they sent us."""
+        url, subject_token, caller = self._endpoint(url), user.token(), user.caller
+        if subject_token is None or expiry_of(subject_token) <= time.time():
+            raise user.sign_in_again
+        # One who has logged in with less must not get what an earlier login was given.
+        key = url, caller.key, caller.scopes, caller.actor
+        # The card's scopes are not asked for: they would narrow the user's to the bare minimum.
+        grant = self._exchanges.pop(key, None) or _Grant(partial(self._ask, url, self.scopes))
+        self._exchanges[key] = grant
+        if len(self._exchanges) > _USERS_KEPT:
+            self._exchanges.popitem(last=False)
+        form = {
+            "grant_type": EXCHANGE_GRANT,
+            "subject_token": subject_token,
+            "subject_token_type": ACCESS_TOKEN_TYPE,
+            "requested_token_type": ACCESS_TOKEN_TYPE,
+        }
+        try:
+            token = await grant.token(form, refused)
+        except TokenError as error:
+            if isinstance(error, _UserTokenRefused) or expiry_of(subject_token) <= time.time() + 1:
+                raise user.sign_in_again from None
+            raise
+        if grant.expires <= time.time():
+            raise user.sign_in_again
+        return token
 
-    async def _ask(self, url: URL, scopes: tuple[str, ...]) -> dict[str, Any]:
+    def _endpoint(self, from_card: URL | None) -> URL:
+        if url := self.token_url or from_card:
+            return url
+        raise UsageError("these credentials have no `token_url`")
+
+    async def _ask(self, url: URL, scopes: tuple[str, ...], form: dict[str, str]) -> dict[str, Any]:
         wanted = {"scope": " ".join(scopes), "audience": self._audience}
-        form = {"grant_type": "client_credentials"} | {k: v for k, v in wanted.items() if v}
+        form = form | {name: value for name, value in wanted.items() if value}
         login = b64encode(f"{quote_plus(self.client_id)}:{quote_plus(self._secret)}".encode())
         async with session_for(url) as session:
             basic = _FORM | {hdrs.AUTHORIZATION: f"Basic {login.decode()}"}
             status, answer = await fetch_json(session, url, urlencode(form).encode(), basic)
-            is_about_login = answer.get("error") not in ("invalid_scope", "invalid_target")
-            if status in (400, 401, 403, 422) and is_about_login:
+            is_past_login = answer.get("error") in _ERRORS_PAST_LOGIN or _refuses_user(answer)
+            if status in _REFUSALS and not is_past_login:
                 # The RFC has two ways to log in, and many endpoints take only one.
                 form |= {"client_id": self.client_id, "client_secret": self._secret}
                 status, answer = await fetch_json(session, url, urlencode(form).encode(), _FORM)
-        if status in (400, 401, 403, 422):
+        if status in _REFUSALS:
+            if "subject_token" in form and _refuses_user(answer):
+                raise _UserTokenRefused("the token endpoint refused the user's token")
             reason = answer["error"] if answer.get("error") in _OAUTH_ERRORS else f"HTTP {status}"
             if reason == "invalid_target" and not self._audience:
                 reason += (
                     "; name the agent that the token is for, with `audience=` (a team's "
                     "`audience`, or the command's --audience)"
                 )
-            raise TokenError(f"the token endpoint refused the client {self.client_id!r}: {reason}")
+            what = "a user's token to " * ("subject_token" in form)
+            raise TokenError(
+                f"the token endpoint refused {what}the client {self.client_id!r}: {reason}"
+            )
         if status != 200:
             raise TransportError(f"the token endpoint answered HTTP {status}", status=status)
         return answer
+
+
+def _refuses_user(answer: dict[str, Any]) -> bool:
+    """Whether a new sign-in would help. RFC 8693 has one error for that and for bad settings.
+
+    Keycloak tells them apart in these words, for a token whose session has ended.
+    """
+    is_keycloaks = answer.get("error_description") == "Invalid token"
+    return is_keycloaks or answer.get("error") in ("invalid_grant", "invalid_token")

@@ -1,4 +1,7 @@
-"""A small OAuth 2 token endpoint (client credentials) and its JWK set, for any aiohttp app."""
+"""A small OAuth 2 token endpoint and its JWK set, for any aiohttp app.
+
+It has two grants: client credentials, and the exchange of a user's token (RFC 8693).
+"""
 
 from __future__ import annotations
 
@@ -7,8 +10,10 @@ import hashlib
 import hmac
 import re
 import secrets
+import time
 from base64 import b64decode
 from collections.abc import Iterable, Sequence
+from typing import Any
 from urllib.parse import parse_qsl, unquote_plus
 
 import msgspec
@@ -18,6 +23,10 @@ from .._util.arguments import url_path
 from ..protocol.errors import UsageError
 from . import keys
 from .bearer import scope_names
+from .caller import Caller
+from .credentials import ACCESS_TOKEN_TYPE, EXCHANGE_GRANT
+from .errors import TokenError
+from .jwt_validator import verified_caller
 from .minting import TokenSigner
 
 TOKEN_PATH = "/oauth/token"
@@ -44,13 +53,18 @@ def hash_secret(secret: str) -> str:
 
 
 class IssuerClient(msgspec.Struct, frozen=True, kw_only=True):
-    """Its tokens have `id` as their subject, and at most these audiences and scopes."""
+    """Its tokens have `id` as their subject, and at most these audiences and scopes.
+
+    With `acts_for_users`, it may also exchange a token whose audience is its `id` for one to
+    these audiences, with the same subject and with the scopes that both have.
+    """
 
     id: str
     secret_hash: str
     audiences: Sequence[str]
     scopes: Sequence[str] = ()
     tenant: str | None = None
+    acts_for_users: bool = False
 
     def __post_init__(self) -> None:
         if not _HASH.fullmatch(self.secret_hash):
@@ -90,7 +104,8 @@ class TokenIssuer:
         if not (isinstance(token_seconds, int) and token_seconds > 0):
             raise UsageError("`token_seconds` must be a positive whole number")
         self._signer = TokenSigner(private_key, issuer=issuer)
-        published = [self._signer.key.public(), *map(keys.public_key, retired_keys)]
+        self._issuer = issuer
+        self._keys = published = [self._signer.key.public(), *map(keys.public_key, retired_keys)]
         self._jwks = {"keys": [key.jwk() for key in published]}
         self._clients: dict[str, IssuerClient] = {}
         for client in clients:
@@ -99,6 +114,10 @@ class TokenIssuer:
         self._token_seconds = token_seconds
         self._hashing = asyncio.Semaphore(_HASHES_AT_ONCE)
         self._waiting = 0
+        # A quick digest of each client's secret, once that has passed the slow hash. A client that
+        # acts for users logs in once for each of them.
+        self._known_secrets: dict[str, bytes] = {}
+        self._digest_key = secrets.token_bytes(32)
 
     def setup(self, app: web.Application, *, prefix: str = "") -> None:
         prefix = url_path(prefix)
@@ -111,26 +130,51 @@ class TokenIssuer:
     async def _handle_token(self, request: web.Request) -> web.Response:
         try:
             form = await _read_form(request)
-            if form.get("grant_type") != "client_credentials":
-                code = "unsupported_grant_type" if "grant_type" in form else "invalid_request"
-                raise _Refusal(code, "`grant_type` must be client_credentials")
+            grant = form.get("grant_type")
+            if grant not in ("client_credentials", EXCHANGE_GRANT):
+                code = "unsupported_grant_type" if grant else "invalid_request"
+                raise _Refusal(code, f"`grant_type` must be client_credentials or {EXCHANGE_GRANT}")
             client = await self._log_in(_logins_in(request, form))
-            scopes = _narrowed(scope_names(client.scopes), form.get("scope"), "invalid_scope")
-            audiences = _audiences_for(client, form.get("audience") or form.get("resource") or "")
+            user = self._user_in(form, client) if grant == EXCHANGE_GRANT else None
+            return _answer(self._grant(form, client, user))
         except _Refusal as refusal:
             return refusal.response
-        seconds = self._token_seconds
+
+    def _grant(
+        self, form: dict[str, str], client: IssuerClient, user: Caller | None
+    ) -> dict[str, Any]:
+        allowed = [name for name in scope_names(client.scopes) if not user or name in user.scopes]
+        scopes = _narrowed(allowed, form.get("scope"), "invalid_scope")
+        audiences = _audiences_for(client, form.get("audience") or form.get("resource") or "")
+        subject, tenant, seconds, act = client.id, client.tenant, self._token_seconds, None
+        if user:
+            subject, tenant = user.subject, user.tenant
+            # An exchange must not stretch a sign-in.
+            seconds = min(seconds, int(user.claims["exp"]) - int(time.time()))
+            act = {"sub": client.id} | ({"act": user.claims["act"]} if user.actor else {})
         token = self._signer.mint(
-            client.id, audiences, scopes=scopes, tenant=client.tenant, seconds=seconds
+            subject, audiences, scopes=scopes, tenant=tenant, seconds=seconds, act=act
         )
-        return _answer(
-            {
-                "access_token": token,
-                "token_type": "Bearer",
-                "expires_in": seconds,
-                "scope": " ".join(scopes),
-            }
-        )
+        answer = {"access_token": token, "token_type": "Bearer", "expires_in": seconds}
+        if user:
+            answer["issued_token_type"] = ACCESS_TOKEN_TYPE
+        return answer | {"scope": " ".join(scopes)}
+
+    def _user_in(self, form: dict[str, str], client: IssuerClient) -> Caller:
+        if not client.acts_for_users:
+            raise _Refusal("unauthorized_client", "this client does not act for users")
+        kinds = form.get("subject_token_type"), form.get("requested_token_type", ACCESS_TOKEN_TYPE)
+        if set(kinds) != {ACCESS_TOKEN_TYPE} or "actor_token" in form:
+            problem = f"only a `subject_token` of the type {ACCESS_TOKEN_TYPE} is exchanged"
+            raise _Refusal("invalid_request", f"{problem}, and for the same type")
+        try:
+            token = form.get("subject_token", "")
+            user = verified_caller(token, self._keys, [client.id], [self._issuer], leeway=0)
+        except TokenError as error:
+            raise _Refusal("invalid_request", f"`subject_token` is refused: {error}") from None
+        if client.tenant not in (None, user.tenant):
+            raise _Refusal("invalid_request", "`subject_token` is of another tenant")
+        return user
 
     async def _log_in(self, logins: Iterable[tuple[str, str]]) -> IssuerClient:
         for client_id, secret in logins:
@@ -139,9 +183,12 @@ class TokenIssuer:
         raise _Refusal("invalid_client", "the client id or secret is wrong", 401)
 
     async def _client_with(self, client_id: str, secret: str) -> IssuerClient | None:
+        client = self._clients.get(client_id)
+        digest = hmac.digest(self._digest_key, secret.encode(), "sha256")
+        if hmac.compare_digest(digest, self._known_secrets.get(client_id, b"")):
+            return client
         if self._waiting >= _MAX_WAITING:
             raise _Refusal("temporarily_unavailable", "too many logins at once", 503)
-        client = self._clients.get(client_id)
         # An unknown id takes as long to refuse as a wrong secret.
         expected = client.secret_hash if client else _NO_ONES_HASH
         self._waiting += 1
@@ -150,7 +197,10 @@ class TokenIssuer:
                 given = await asyncio.to_thread(_hash, secret, expected.split("$")[1])
         finally:
             self._waiting -= 1
-        return client if hmac.compare_digest(given, expected) else None
+        if not hmac.compare_digest(given, expected):
+            return None
+        self._known_secrets[client_id] = digest
+        return client
 
 
 async def _read_form(request: web.Request) -> dict[str, str]:

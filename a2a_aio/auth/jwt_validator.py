@@ -48,6 +48,44 @@ def _names(value: str | Iterable[str] | None, option: str) -> list[str]:
     return names
 
 
+def verified_caller(
+    token: str,
+    trusted: Iterable[keys.Key],
+    audiences: list[str],
+    issuers: list[str] | None,
+    leeway: float,
+) -> Caller:
+    header = _header_of(token)
+    for key in trusted:
+        if header.get("alg") not in key.algorithms:
+            continue
+        try:
+            claims = jwt.decode(
+                token,
+                key.material,
+                list(key.algorithms),
+                issuer=issuers,
+                leeway=leeway,
+                options={"require": ["exp", "sub"], "verify_aud": False},
+            )
+        except jwt.InvalidSignatureError:
+            continue
+        except _BAD_TOKEN as error:
+            raise _refusal(error) from None
+        check_is_access_token(header, claims)
+        check_audience(claims, audiences)
+        tenant = first_claim(claims, "tenant_id", "tenant", "tid", "organization_id", "org_id")
+        return caller_from(MappingProxyType(claims), claims["sub"], claims.get("iss"), tenant)
+    raise TokenError("the token is not signed by a trusted key, with that key's algorithm")
+
+
+def _header_of(token: str) -> dict[str, Any]:
+    try:
+        return jwt.get_unverified_header(token)
+    except _BAD_TOKEN as error:
+        raise _refusal(error) from None
+
+
 class JWTValidator(TokenValidator):
     """Takes exactly one of `secret`, `public_key`, `jwks_file` and `jwks_url`.
 
@@ -74,11 +112,8 @@ class JWTValidator(TokenValidator):
         if not 0 <= leeway <= 300:
             raise UsageError("`leeway` must be from 0 to 300 seconds")
         self._audiences = _names(audience, "audience")
-        self._checks: dict[str, Any] = {
-            "issuer": None if issuer is None else _names(issuer, "issuer"),
-            "leeway": leeway,
-            "options": {"require": ["exp", "sub"], "verify_aud": False},
-        }
+        self._issuers = None if issuer is None else _names(issuer, "issuer")
+        self._leeway = leeway
         if secret is not None:
             self._keys = KeySet([keys.secret_key(secret)])
         elif public_key is not None:
@@ -98,10 +133,9 @@ class JWTValidator(TokenValidator):
             if time() < expires and trusted is key_set.keys and monotonic() < key_set.fresh_until:
                 return caller
             self._forget(token)
-        claims = await self._verify(token)
-        tenant = first_claim(claims, "tenant_id", "tenant", "tid", "organization_id", "org_id")
-        caller = caller_from(MappingProxyType(claims), claims["sub"], claims.get("iss"), tenant)
-        self._remember(token, self._check_scopes(caller), int(claims["exp"]))
+        trusted = await self._keys.matching(_header_of(token).get("kid"))
+        caller = verified_caller(token, trusted, self._audiences, self._issuers, self._leeway)
+        self._remember(token, self._check_scopes(caller), int(caller.claims["exp"]))
         return caller
 
     def _remember(self, token: str, caller: Caller, expires: int) -> None:
@@ -115,25 +149,6 @@ class JWTValidator(TokenValidator):
     def _forget(self, token: str) -> None:
         if self._verified.pop(token, None):
             self._verified_bytes -= len(token)
-
-    async def _verify(self, token: str) -> dict[str, Any]:
-        try:
-            header = jwt.get_unverified_header(token)
-        except _BAD_TOKEN as error:
-            raise _refusal(error) from None
-        for key in await self._keys.matching(header.get("kid")):
-            if header.get("alg") not in key.algorithms:
-                continue
-            try:
-                claims = jwt.decode(token, key.material, list(key.algorithms), **self._checks)
-            except jwt.InvalidSignatureError:
-                continue
-            except _BAD_TOKEN as error:
-                raise _refusal(error) from None
-            check_is_access_token(header, claims)
-            check_audience(claims, self._audiences)
-            return claims
-        raise TokenError("the token is not signed by a trusted key, with that key's algorithm")
 
     async def close(self) -> None:
         await self._keys.close()

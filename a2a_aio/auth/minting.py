@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jwt
@@ -41,7 +41,9 @@ class TokenSigner:
         scopes: Iterable[str] | None = None,
         tenant: str | None = None,
         seconds: int = 3600,
+        act: Mapping[str, Any] | None = None,
     ) -> str:
+        """`act` is the claim that names who calls on the subject's behalf (RFC 8693)."""
         audiences = listed(audience)
         if not (subject and audiences and all(audiences)):
             raise UsageError("a token needs a subject and an audience")
@@ -52,6 +54,7 @@ class TokenSigner:
             "aud": audiences[0] if len(audiences) == 1 else audiences,
             "scope": " ".join(scope_names(scopes)),
             "tenant_id": tenant,
+            "act": act,
             "iat": now,
             "exp": now + seconds,
             "jti": secrets.token_urlsafe(12),

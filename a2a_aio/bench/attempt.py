@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import errno
 from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 
 from ..client.answers import is_heartbeat
@@ -31,7 +32,8 @@ class Caller:
     def __init__(self, target: Target, plan: Plan, tally: Tally) -> None:
         self.plan = plan
         self.tally = tally
-        self.request = target.send if plan.blocking else target.stream
+        encode = target.send if plan.blocking else target.stream
+        self.request = partial(encode, plan.parts, skill=plan.skill)
         self._url = target.url
         self._spare: list[Connection] = []
 
@@ -110,7 +112,7 @@ class Attempt:
 
     async def _exchange(self) -> tuple[str, str] | None:
         caller, connection = self._caller, None
-        request = caller.request(caller.plan.message)
+        request = caller.request()
         self._reader = stream_reader(enveloped=request.enveloped)
         self._deadline = asyncio.timeout(self._due + caller.plan.timeout - perf_counter())
         try:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
+from ..protocol.model import NULL, Part
 from .target import Target
 
 Mode = Literal["streams", "concurrency", "rate", "idle"]
@@ -38,6 +39,17 @@ class Plan(msgspec.Struct, frozen=True):
     duration: float
     timeout: float
     blocking: bool = False
+    skill: str | None = None
+    # The values of data parts, which go after the message's text.
+    data: list[Any] = []
+
+    @property
+    def parts(self) -> list[Part]:
+        """With data, a message that is empty is left out."""
+        text = [Part(self.message)] if self.message or not self.data else []
+        return text + [
+            Part(data=NULL if it is None else it, media_type="application/json") for it in self.data
+        ]
 
     @property
     def requests(self) -> int | None:

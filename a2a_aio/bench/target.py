@@ -24,6 +24,7 @@ from ..protocol.operations import (
     TaskRequest,
 )
 from ..protocol.rest import ROUTES
+from ..protocol.skills import for_skill
 from ..protocol.wire import V1, VERSION_HEADER, encode, wire_for
 
 
@@ -32,6 +33,11 @@ class Request(msgspec.Struct, frozen=True, gc=False):
     http: bytes
     # Whether its answers come inside JSON-RPC responses.
     enveloped: bool
+
+
+def _message(content: Any, skill: str | None) -> Message:
+    message = Message.user(content)
+    return message if skill is None else for_skill(message, skill)
 
 
 class Target:
@@ -65,12 +71,12 @@ class Target:
                 raise UsageError(f"the header {name!r} holds a control character")
         self._headers = "\r\n".join(lines).encode()
 
-    def send(self, text: str, *, blocking: bool = True) -> Request:
+    def send(self, content: Any, *, blocking: bool = True, skill: str | None = None) -> Request:
         configuration = None if blocking else SendMessageConfiguration(return_immediately=True)
-        return self._encode(SEND, SendMessageRequest(Message.user(text), configuration))
+        return self._encode(SEND, SendMessageRequest(_message(content, skill), configuration))
 
-    def stream(self, text: str) -> Request:
-        return self._encode(STREAM, SendMessageRequest(Message.user(text)))
+    def stream(self, content: Any, *, skill: str | None = None) -> Request:
+        return self._encode(STREAM, SendMessageRequest(_message(content, skill)))
 
     def get(self, task_id: str) -> Request:
         return self._encode(GET, TaskRequest(task_id))

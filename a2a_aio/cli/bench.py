@@ -14,9 +14,11 @@ from .._util.urls import shown
 from ..client.deadline import Deadline
 from ..client.endpoints import pins_for
 from ..protocol.errors import A2AError, DeadlineError, UsageError
+from ..protocol.model import NULL
 from . import calling
+from .files import data_part
 from .terminal import note
-from .values import up_to
+from .values import not_empty, up_to
 
 if TYPE_CHECKING:
     from ..bench.plan import Address, Mode, Plan
@@ -48,7 +50,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--idle", type=size, metavar="N", help="hold N streams open on long tasks")
 
     add = parser.add_argument_group("load").add_argument
-    add("--message", default="Hello", metavar="TEXT", help="default: %(default)s")
+    add("--message", metavar="TEXT", help="default: Hello, or none with --data")
+    add("--data", metavar="JSON", action="append", default=[], help="send JSON, or @FILE")
+    add("--skill", type=not_empty, metavar="ID", help="the skill to use, from the agent's card")
     add("--duration", type=seconds, metavar="SECONDS", help=f"default: {DEFAULT_DURATION:g}")
     add("--timeout", type=seconds, default=120.0, metavar="SECONDS", help="a request's; 120")
     add("--blocking", action="store_true", help="make blocking sends in place of streams")
@@ -84,9 +88,9 @@ def _check(args: argparse.Namespace) -> None:
     if args.duration and not (args.concurrency or args.rate or args.sweep or args.idle):
         raise UsageError("--duration needs --concurrency, --rate, --sweep or --idle")
     try:
-        f"{args.message}{args.label}".encode()
+        f"{args.message}{args.label}{args.skill}".encode()
     except UnicodeEncodeError as error:
-        raise UsageError("--message and --label must be UTF-8 text") from error
+        raise UsageError("--message, --skill and --label must be UTF-8 text") from error
     taken = {path.resolve() for path in args.compare}
     for path in filter(None, (args.json, args.html)):
         is_placed = path.parent.is_dir() and not path.is_dir()
@@ -103,7 +107,9 @@ def _plans(args: argparse.Namespace) -> list[Plan]:
     modes: tuple[Mode, ...] = ("streams", "concurrency", "rate", "idle")
     steps: list[tuple[Mode, float]] = [("concurrency", size) for size in args.sweep or ()]
     steps += [(mode, size) for mode in modes if (size := getattr(args, mode))]
-    rest = args.message, args.duration or DEFAULT_DURATION, args.timeout, args.blocking
+    data = [None if part.data is NULL else part.data for part in map(data_part, args.data)]
+    message = args.message if args.message is not None else "" if data else "Hello"
+    rest = message, args.duration or DEFAULT_DURATION, args.timeout, args.blocking, args.skill, data
     return [Plan(mode, size, *rest) for mode, size in steps or [("streams", DEFAULT_STREAMS)]]
 
 

@@ -9,9 +9,11 @@ from ..client.deadline import Deadline
 from ..client.discovery import find_card
 from ..client.endpoints import pins_for
 from ..protocol.card import AgentCard, SecurityRequirement, SecurityScheme
+from ..protocol.skills import SkillSchemas, schemas_in
 from ..protocol.wire import VERSION_HEADER
 from . import calling
 from .card_problems import problems
+from .schema_fields import fields_of
 from .terminal import note, one_line, say, say_json
 
 
@@ -64,10 +66,16 @@ def _rows(card: AgentCard) -> Iterator[tuple[str, str | None]]:
     yield "Auth", _needs(card.security_requirements) or "none declared"
     if card.signatures:
         yield "Signatures", f"{len(card.signatures)}, not checked"
+    schemas = schemas_in(card)
     for skill in card.skills:
+        typed = schemas.get(skill.id, SkillSchemas())
         yield "Skill", f"{skill.name} ({skill.id}): {skill.description}"
         yield "  Tags", ", ".join(skill.tags)
-        yield "  Auth", _needs(skill.security_requirements)
+        yield "  Auth", _needs(skill.security_requirements) or " ".join(typed.scopes)
+        yield "  Takes", ", ".join(skill.input_modes)
+        yield from (("  Field", field) for field in fields_of(typed.input_schema))
+        yield "  Gives", ", ".join(skill.output_modes)
+        yield from (("  Field", field) for field in fields_of(typed.output_schema))
         yield from (("  Example", example) for example in skill.examples)
 
 

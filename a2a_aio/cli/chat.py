@@ -28,6 +28,7 @@ _PROMPT = "> "
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     calling.add_arguments(parser)
+    files.add_message_flags(parser)
     files.add_out_flag(parser)
     parser.add_argument(
         "--context", type=not_empty, metavar="ID", help="carry on this conversation"
@@ -38,8 +39,9 @@ class _Chat:
     """Its coroutines run on a loop of their own, which tends connections while the user types."""
 
     def __init__(self, args: argparse.Namespace) -> None:
+        self._metadata = files.metadata_in(args)
         self.client = calling.client(args)
-        self.conversation = self.client.conversation(args.context)
+        self.conversation = self.client.conversation(args.context, skill=args.skill)
         self._folder = args.out and files.Folder(args.out)
         self._stream: Stream | None = None
         self._answered: str | None = None
@@ -57,7 +59,8 @@ class _Chat:
 
     async def turn(self, text: str) -> None:
         self._answered = self.conversation.task_id
-        self._stream, self._showing = self.conversation.stream(text), asyncio.current_task()
+        self._stream = self.conversation.stream(text, metadata=self._metadata)
+        self._showing = asyncio.current_task()
         await show_stream(self._stream, self._folder)
 
     async def cancel(self) -> None:

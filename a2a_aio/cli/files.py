@@ -9,10 +9,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from ..protocol.errors import ParseError, UsageError
 from ..protocol.model import NULL, Part
 from ..protocol.reading import parse
+from .values import not_empty
 
 MAX_SENT_BYTES = 128 * 2**20
 # Of the 255 bytes that file systems allow, with room for an extension and a number.
@@ -45,14 +47,31 @@ def file_parts(paths: Iterable[Path]) -> list[Part]:
     return parts
 
 
-def data_part(value: str) -> Part:
+def data_part(value: str, flag: str = "--data") -> Part:
     """JSON, or `@` and the file that holds it."""
     path = value[1:] if value.startswith("@") else None
     try:
         data = parse(_read(Path(path), MAX_SENT_BYTES) if path else os.fsencode(value))
     except ParseError as error:
-        raise UsageError(f"{path or '--data'} is not UTF-8 JSON: {error.__cause__}") from error
+        raise UsageError(f"{path or flag} is not UTF-8 JSON: {error.__cause__}") from error
     return Part(data=NULL if data is None else data, media_type="application/json")
+
+
+def json_object(value: str, flag: str) -> dict[str, Any]:
+    data = data_part(value, flag).data
+    if not isinstance(data, dict):
+        raise UsageError(f"{flag} must be a JSON object")
+    return data
+
+
+def add_message_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--skill", type=not_empty, metavar="ID", help="the skill to use, from the agent's card")
+    add("--metadata", metavar="JSON", help="the request's metadata, or @FILE")
+
+
+def metadata_in(args: argparse.Namespace) -> dict[str, Any] | None:
+    return None if args.metadata is None else json_object(args.metadata, "--metadata")
 
 
 def add_out_flag(parser: argparse.ArgumentParser) -> None:

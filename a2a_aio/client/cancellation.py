@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from .._util.current import current_step
 from ..protocol.chunks import TextDelta
-from ..protocol.errors import A2AError, TaskNotCancelableError, TaskNotFoundError, TransportError
+from ..protocol.errors import TaskNotCancelableError, TaskNotFoundError, TransportError
 from ..protocol.hints import TIMEOUT
 from ..protocol.model import Event, Message, StreamResponse, Task
 from ..protocol.operations import (
@@ -55,21 +55,23 @@ class Cancellations:
         else:
             self._start(self._cancel_first_named(opening, headers))
 
-    async def send_or_cancel(self, request: SendMessageRequest, deadline: Deadline) -> Event:
+    async def send_or_cancel(
+        self, request: SendMessageRequest, headers: Headers | None, deadline: Deadline
+    ) -> Event:
         """A blocking send to an agent that honours idempotency keys. Giving up cancels its task."""
-        call = self._connection.new_send(SEND, request, None, may_cancel=True)
+        call = self._connection.new_send(SEND, request, headers, may_cancel=True)
         task_id = request.message.task_id
         try:
             answer: StreamResponse = await deadline.bound(self._connection.send(call))
         except asyncio.CancelledError:
             if _will_rejoin():
                 raise
-            work = self._cancel(task_id, None) if task_id else self._cancel_sent(call)
+            work = self._cancel(task_id, headers) if task_id else self._cancel_sent(call)
             await asyncio.wait([self._start(work)], timeout=WAIT_SECONDS)
             raise
         except TransportError as error:
             if task_id and isinstance(error, TimeoutError):
-                self._start(self._cancel(task_id, None))
+                self._start(self._cancel(task_id, headers))
             elif not (task_id or error.did_nothing) and (error.status or 500) >= 500:
                 self._start(self._cancel_sent(call))
             raise
@@ -97,8 +99,8 @@ class Cancellations:
         """
         hints = {**(sent.params.metadata or {}), TIMEOUT: 1e-6}
         repeat = replace(sent.params, configuration=_AT_ONCE, metadata=hints)
-        answer = await self._connection.send(Call(SEND, repeat, None, sent.added))
-        await self._cancel_named_in(answer.event, None)
+        answer = await self._connection.send(Call(SEND, repeat, sent.headers, sent.added))
+        await self._cancel_named_in(answer.event, sent.headers)
 
     async def _cancel_first_named(self, opening: _Opening, headers: Headers | None) -> None:
         answer = await opening
@@ -132,5 +134,6 @@ async def _logged(work: Coroutine[Any, Any, None]) -> None:
         await Deadline(BACKGROUND_SECONDS).bound(work)
     except (TaskNotCancelableError, TaskNotFoundError):
         pass
-    except A2AError as error:
+    except Exception as error:
+        # Not only an `A2AError`: the sign-in of the user whose task it is may have run out.
         logger.warning("A remote task that was given up may still run: %r", error)

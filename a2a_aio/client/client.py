@@ -14,6 +14,7 @@ from .._util.clock import Clock
 from .._util.observer import Observer
 from .._util.urls import shown
 from ..auth import ClientCredentials, TokenValidator
+from ..auth.caller import HandlerContext
 from ..protocol import operations
 from ..protocol.card import AgentCard
 from ..protocol.errors import InvalidAgentResponseError, InvalidParamsError, UsageError
@@ -29,6 +30,7 @@ from ..protocol.operations import (
     TaskRequest,
 )
 from ..protocol.reading import convert
+from ..protocol.skills import for_skill
 from .answers import lacks_answer, last_word, with_answer
 from .boundaries import Turn, TurnBoundaries
 from .cancellation import Cancellations
@@ -43,7 +45,7 @@ from .reconnecting import ReconnectingStream
 from .retries import Retries
 from .stream import Stream
 from .transports.base import Headers
-from .transports.http import Http, with_token
+from .transports.http import Http, UsersHeaders, with_token
 
 if TYPE_CHECKING:
     from ..auth.signing import TrustedKeys
@@ -55,6 +57,7 @@ class CallOptions(TypedDict, total=False):
     timeout: float | None
     headers: Headers | None
     auth_token: str | None
+    on_behalf_of: HandlerContext | None
 
 
 def _webhook(push: TaskPushNotificationConfig | str) -> TaskPushNotificationConfig:
@@ -82,6 +85,7 @@ def message_of(content: Any, task_id: str | None, context_id: str | None) -> Mes
 
 def _send_request(
     content: Any,
+    skill: str | None,
     task_id: str | None,
     context_id: str | None,
     metadata: Metadata | None,
@@ -91,6 +95,8 @@ def _send_request(
     blocking: bool = True,
 ) -> SendMessageRequest:
     message = message_of(content, task_id, context_id)
+    if skill is not None:
+        message = for_skill(message, skill)
     if reference_task_ids:
         ids = listed(reference_task_ids)
         message = replace(message, reference_task_ids=[*message.reference_task_ids, *ids])
@@ -200,6 +206,7 @@ class A2AClient:
         self,
         content: Any,
         *,
+        skill: str | None = None,
         task_id: str | None = None,
         context_id: str | None = None,
         metadata: Metadata | None = None,
@@ -211,12 +218,14 @@ class A2AClient:
     ) -> Task | Message:
         """Sends a message and waits until its task ends or pauses, or for a direct reply.
 
-        `content` is text, bytes, data (a dict or a Struct), a `Part`, a list of those, or a
-        `Message`. `push` is a webhook for the task's updates.
+        `content` is text, bytes, data (a dict, Struct, dataclass or pydantic model), a `Part`, a
+        list of those, or a `Message`. `skill` is the id of one in the agent's card. `push` is a
+        webhook for the task's updates.
         Raises `RemoteTaskError` if the task ends failed, rejected or canceled.
         """
         request = _send_request(
             content,
+            skill,
             task_id,
             context_id,
             metadata,
@@ -290,13 +299,16 @@ class A2AClient:
         context_id: str | None,
         metadata: Metadata,
         timeout: float,
+        on_behalf_of: HandlerContext | None,
     ) -> Task | Message:
         """For delegation: a blocking send whose task is cancelled if the call is given up."""
-        request = _send_request(content, task_id, context_id, metadata, None, (), None)
-        deadline = Deadline(timeout)
-        turn = await deadline.bound(begin_turn(self._connection, self._boundaries, request, None))
-        answer = await self._cancellations.send_or_cancel(request, deadline)
-        if stream := self._rest_of_turn(answer, turn, request, None, deadline):
+        request = _send_request(content, None, task_id, context_id, metadata, None, (), None)
+        deadline, (_, headers) = Deadline(timeout), self._settings(on_behalf_of=on_behalf_of)
+        turn = await deadline.bound(
+            begin_turn(self._connection, self._boundaries, request, headers)
+        )
+        answer = await self._cancellations.send_or_cancel(request, headers, deadline)
+        if stream := self._rest_of_turn(answer, turn, request, headers, deadline):
             async with stream.cancel_if_abandoned():
                 async for _ in stream:
                     pass
@@ -307,6 +319,7 @@ class A2AClient:
         self,
         content: Any,
         *,
+        skill: str | None = None,
         task_id: str | None = None,
         context_id: str | None = None,
         metadata: Metadata | None = None,
@@ -317,7 +330,7 @@ class A2AClient:
     ) -> Stream:
         """Like `send`, but gives the turn's events as they happen."""
         request = _send_request(
-            content, task_id, context_id, metadata, history_length, reference_task_ids, push
+            content, skill, task_id, context_id, metadata, history_length, reference_task_ids, push
         )
         return self._follow(request, options)
 
@@ -327,8 +340,15 @@ class A2AClient:
             raise UsageError("`task_id` must be a string that is not empty")
         return self._follow(task_id, options)
 
-    def conversation(self, context_id: str | None = None) -> Conversation:
-        return Conversation(self, context_id)
+    def conversation(
+        self,
+        context_id: str | None = None,
+        *,
+        skill: str | None = None,
+        on_behalf_of: HandlerContext | None = None,
+    ) -> Conversation:
+        """`skill` is for each task that it starts."""
+        return Conversation(self, context_id, skill, on_behalf_of)
 
     async def get_task(
         self,
@@ -427,8 +447,18 @@ class A2AClient:
         timeout: float | None = None,
         headers: Headers | None = None,
         auth_token: str | None = None,
+        on_behalf_of: HandlerContext | None = None,
     ) -> tuple[float | None, Headers | None]:
-        return self._timeout if timeout is None else timeout, with_token(headers, auth_token)
+        headers = with_token(headers, auth_token)
+        if on_behalf_of is not None:
+            if not hasattr(on_behalf_of, "_user"):
+                raise UsageError("`on_behalf_of` takes the Context of a handler")
+            headers = UsersHeaders(headers, on_behalf_of._user())
+        return self._timeout if timeout is None else timeout, headers
+
+    async def _give_up(self, task_id: str, on_behalf_of: HandlerContext | None) -> None:
+        """For flows: cancels a task as well as it can, and raises nothing."""
+        await self._cancellations.cancel(task_id, self._settings(on_behalf_of=on_behalf_of)[1])
 
     async def _call(self, operation: Operation, params: Any, options: CallOptions) -> Any:
         seconds, headers = self._settings(**options)

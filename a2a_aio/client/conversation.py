@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
+from ..auth.caller import HandlerContext
 from ..protocol.errors import TaskNotFoundError, UnsupportedOperationError
 from ..protocol.model import Message, RemoteTaskError, Task
 from .stream import Stream
@@ -23,7 +24,15 @@ class _Client(Protocol):
 class Conversation:
     """A message answers the task that is paused, or else starts a new one in the same context."""
 
-    def __init__(self, client: _Client, context_id: str | None = None) -> None:
+    def __init__(
+        self,
+        client: _Client,
+        context_id: str | None = None,
+        skill: str | None = None,
+        on_behalf_of: HandlerContext | None = None,
+    ) -> None:
+        self._skill = skill
+        self._on_behalf_of = on_behalf_of
         self._client = client
         self._context_id = context_id
         self._task_id: str | None = None
@@ -43,7 +52,7 @@ class Conversation:
     async def send(self, content: Any, **options: Any) -> Task | Message:
         """`A2AClient.send`, with this conversation's ids."""
         try:
-            result = await self._client.send(content, **self._next_ids() | options)
+            result = await self._client.send(content, **self._next_options() | options)
         except RemoteTaskError as error:
             self._note(error.task)
             raise
@@ -55,13 +64,19 @@ class Conversation:
 
     def stream(self, content: Any, **options: Any) -> Stream:
         """`A2AClient.stream`, with this conversation's ids."""
-        self._stream = self._client.stream(content, **self._next_ids() | options)
+        self._stream = self._client.stream(content, **self._next_options() | options)
         return self._stream
 
-    def _next_ids(self) -> dict[str, Any]:
+    def _next_options(self) -> dict[str, Any]:
         self._look_at_stream()
         self._stream = None
-        return {"task_id": self._task_id, "context_id": self._context_id}
+        return {
+            "task_id": self._task_id,
+            "context_id": self._context_id,
+            # A task stays with its skill, which may be another than this conversation's.
+            "skill": None if self._task_id else self._skill,
+            "on_behalf_of": self._on_behalf_of,
+        }
 
     def _look_at_stream(self) -> None:
         if self._stream and (result := self._stream.task or self._stream.message):

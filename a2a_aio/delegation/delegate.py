@@ -9,10 +9,13 @@ from typing import Any, TypedDict
 
 from .._util.arguments import settled
 from .._util.current import current_owner, delegation_depth
+from ..auth.caller import HandlerContext
 from ..client import A2AClient, Stream
+from ..client.client import message_of
 from ..protocol.errors import A2AError, DeadlineError
 from ..protocol.hints import DEPTH, LIGHTWEIGHT, TIMEOUT
 from ..protocol.model import Message, Metadata, RemoteTaskError, Task
+from ..protocol.skills import for_skill
 from .ownership import check, marked, remember
 from .result import DelegationResult, answered, unfinished
 
@@ -28,6 +31,8 @@ Progress = Callable[[str], Any]
 
 
 class DelegationOptions(TypedDict, total=False):
+    skill: str | None
+    on_behalf_of: HandlerContext | None
     task_id: str | None
     context_id: str | None
     lightweight_context: bool
@@ -51,6 +56,8 @@ class Delegate:
         self,
         content: Any,
         *,
+        skill: str | None = None,
+        on_behalf_of: HandlerContext | None = None,
         task_id: str | None = None,
         context_id: str | None = None,
         lightweight_context: bool = False,
@@ -78,8 +85,10 @@ class Delegate:
         continued = task_id or (content.task_id if isinstance(content, Message) else None)
         try:
             left = seconds
+            if skill is not None:
+                content = for_skill(message_of(content, None, None), skill)
             if continued and owner is not None:
-                await check(client, continued, owner, seconds)
+                await check(client, continued, owner, seconds, on_behalf_of)
                 left = seconds - (monotonic() - began)
             elif owner:
                 content = marked(content, owner)
@@ -88,11 +97,16 @@ class Delegate:
                 left = seconds - (monotonic() - began)
             if may_block and self._honours_keys:
                 answer = await client._send_or_cancel(
-                    content, task_id, context_id, hints, left + _ANSWER_SECONDS
+                    content, task_id, context_id, hints, left + _ANSWER_SECONDS, on_behalf_of
                 )
             else:
                 stream = client.stream(
-                    content, task_id=task_id, context_id=context_id, metadata=hints, timeout=left
+                    content,
+                    task_id=task_id,
+                    context_id=context_id,
+                    metadata=hints,
+                    timeout=left,
+                    on_behalf_of=on_behalf_of,
                 )
                 if self._stream is False:
                     stream._poll()

@@ -14,6 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from .._util.current import current_step
+from ..auth.caller import HandlerContext
 from ..client import A2AClient
 from ..client.client import message_of
 from ..protocol.errors import TaskNotFoundError
@@ -46,12 +47,14 @@ def remember(client: A2AClient, task_id: str, owner: str) -> None:
         _paused.popitem(last=False)
 
 
-async def check(client: A2AClient, task_id: str, owner: str, timeout: float) -> None:
+async def check(
+    client: A2AClient, task_id: str, owner: str, timeout: float, on_behalf_of: HandlerContext | None
+) -> None:
     """To anyone but its caller, a task does not exist. One with no mark was begun for no one."""
     if (known := _paused.get((client.url, task_id))) is not None:
         is_theirs = known == owner
     else:
-        task = await client.get_task(task_id, timeout=timeout)
+        task = await client.get_task(task_id, timeout=timeout, on_behalf_of=on_behalf_of)
         marks = ((message.metadata or {}).get(MARK) for message in task.history)
         first = next((mark for mark in marks if isinstance(mark, str)), None)
         is_theirs = first is None or first == _mark(owner, first.partition(":")[0])

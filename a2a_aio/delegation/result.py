@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -27,6 +27,11 @@ class DelegationResult(msgspec.Struct, frozen=True):
     degradation_reason: str | None = None
     # What the team asks. Answer it by delegating again with this `task_id`.
     question: str | None = None
+
+    def data(self, kind: Any = Any) -> Any:
+        """The first data part among its artifacts that fits `kind`, validated."""
+        parts = [part for artifact in self.artifacts for part in artifact.parts]
+        return Artifact(artifact_id="", parts=parts).data(kind)
 
 
 def _attachments(message: Message | None) -> list[Artifact]:

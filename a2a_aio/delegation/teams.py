@@ -9,6 +9,7 @@ from typing import Any, Self, Unpack
 
 from .._util.extras import extra
 from .._util.observer import Observer
+from ..auth.caller import HandlerContext
 from ..protocol.errors import UsageError
 from ..protocol.hints import MAX_DEPTH
 from .delegate import Delegate, DelegationOptions
@@ -85,6 +86,8 @@ class Teams:
         problem = f"there is no team {team!r}; the teams are: {', '.join(self._teams)}"
         return DelegationResult("error", team, 0.0, error=problem)
 
-    def tool(self, name: str = "delegate_to_team") -> TeamsTool:
+    def tool(
+        self, name: str = "delegate_to_team", *, on_behalf_of: HandlerContext | None = None
+    ) -> TeamsTool:
         """`delegate_to_team` as a tool for an LLM."""
-        return TeamsTool(self, self.delegate_to_team, name)
+        return TeamsTool(self, self.delegate_to_team, name, on_behalf_of)

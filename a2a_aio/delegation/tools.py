@@ -4,26 +4,34 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any
+from copy import deepcopy
+from typing import Any, TypeVar
 
 import msgspec
 
+from .._util.current import current_owner
+from ..auth.caller import HandlerContext
 from ..client import A2AClient
+from ..protocol.card import AgentSkill
 from ..protocol.errors import UsageError
 from ..protocol.hints import MAX_DEPTH
 from ..protocol.model import Part
+from ..protocol.skills import schemas_in
 from ..protocol.wire import encode
 from .delegate import DEFAULT_TIMEOUT_SECONDS, Delegate
 from .result import DelegationResult
 from .team import Team
 
+T = TypeVar("T")
 Json = dict[str, Any]
 
 # What both OpenAI and Anthropic accept as a name.
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 # A card is someone else's text, and goes into every prompt.
 _MAX_CARD_CHARACTERS = 1000
+_CONVERSATIONS_KEPT = 10_000
 
 _PROPERTIES: Json = {
     "message": {
@@ -59,7 +67,15 @@ class Tool(ABC):
     async def describe(self) -> str: ...
 
     @abstractmethod
-    async def _delegate(self, arguments: _Arguments) -> DelegationResult: ...
+    async def _delegate(
+        self, arguments: Any, on_behalf_of: HandlerContext | None
+    ) -> DelegationResult:
+        """Raises `_WrongArguments`."""
+
+    @property
+    def _answering_tool(self) -> str:
+        """How a model is told which tool takes the answer to a question."""
+        return "this tool again"
 
     async def openai(self) -> Json:
         """The definition for OpenAI's Chat Completions, and the servers that follow it."""
@@ -74,16 +90,32 @@ class Tool(ABC):
     async def _definition(self, schema_key: str) -> Json:
         return {"name": self.name, "description": await self.describe(), schema_key: self.schema}
 
-    async def __call__(self, arguments: Mapping[str, Any] | str) -> str:
+    async def __call__(
+        self, arguments: Mapping[str, Any] | str, *, on_behalf_of: HandlerContext | None = None
+    ) -> str:
         """Takes the model's arguments, as a dict or as JSON. Every outcome is text for it."""
         try:
             given = msgspec.json.decode(arguments) if isinstance(arguments, str) else arguments
-            parsed = msgspec.convert(given, _Arguments, strict=False)
         except (ValueError, RecursionError) as error:
             return f"Error: the arguments are wrong: {error}"
-        if not parsed.message.strip():
-            return "Error: `message` is empty."
-        return _for_model(await self._delegate(parsed))
+        try:
+            return _for_model(await self._delegate(given, on_behalf_of), self._answering_tool)
+        except _WrongArguments as error:
+            return f"Error: {error}"
+
+
+class _WrongArguments(Exception):
+    pass
+
+
+def _read(arguments: Any, kind: type[T]) -> T:
+    try:
+        parsed = msgspec.convert(arguments, kind, strict=False)
+    except (ValueError, RecursionError) as error:
+        raise _WrongArguments(f"the arguments are wrong: {error}") from error
+    if isinstance(parsed, _Arguments) and not parsed.message.strip():
+        raise _WrongArguments("`message` is empty.")
+    return parsed
 
 
 def _schema(properties: Json, required: list[str]) -> Json:
@@ -96,7 +128,11 @@ def _schema(properties: Json, required: list[str]) -> Json:
 
 
 class A2AAgentTool(Tool):
-    """One agent as a tool. With no `description`, its card is fetched for one."""
+    """One agent as a tool. With no `description`, its card is fetched for one.
+
+    Each call is a conversation of its own, unless the tool has a `context_id`, or with
+    `keep_conversation` the one that the agent gives first.
+    """
 
     def __init__(
         self,
@@ -106,8 +142,17 @@ class A2AAgentTool(Tool):
         description: str | None = None,
         timeout: float = DEFAULT_TIMEOUT_SECONDS,
         max_depth: int = MAX_DEPTH,
+        context_id: str | None = None,
+        keep_conversation: bool = False,
+        on_behalf_of: HandlerContext | None = None,
     ) -> None:
         super().__init__(name)
+        self._context_id = context_id
+        self._on_behalf_of = on_behalf_of
+        # By the caller whose task the tool is used in, since a server's handlers may share it.
+        self._kept: OrderedDict[str | None, str] | None = (
+            OrderedDict() if keep_conversation else None
+        )
         self._description = description
         self._agent = Delegate(name, client, timeout, None, max_depth)
 
@@ -127,8 +172,75 @@ class A2AAgentTool(Tool):
         ]
         return "\n".join(lines)[:_MAX_CARD_CHARACTERS]
 
-    async def _delegate(self, arguments: _Arguments) -> DelegationResult:
-        return await self._agent(arguments.message, task_id=arguments.task_id)
+    async def skill_tools(self) -> list[Tool]:
+        """A tool for each skill that takes typed data and needs no file, with its schema.
+
+        They share this tool's conversation. It is this tool that answers their questions.
+        """
+        card = await self._agent.client.get_agent_card()
+        tools: dict[str, Tool] = {}
+        schemas = schemas_in(card)
+        for skill in card.skills:
+            schema = schemas[skill.id].input_schema if skill.id in schemas else None
+            if schema and not schemas[skill.id].needs_file:
+                name = re.sub(r"[^A-Za-z0-9_-]", "_", skill.id)[:60] or "skill"
+                if name in tools or name == self.name:
+                    name = f"{name}_{len(tools)}"
+                tools[name] = _SkillTool(name, self, skill, schema)
+        return list(tools.values())
+
+    async def _delegate(
+        self, arguments: Any, on_behalf_of: HandlerContext | None
+    ) -> DelegationResult:
+        parsed = _read(arguments, _Arguments)
+        return await self._send(parsed.message, None, parsed.task_id, on_behalf_of)
+
+    async def _send(
+        self,
+        content: Any,
+        skill: str | None,
+        task_id: str | None,
+        on_behalf_of: HandlerContext | None,
+    ) -> DelegationResult:
+        kept, owner = self._kept, current_owner.get()
+        context_id = self._context_id or (kept.get(owner) if kept else None)
+        result = await self._agent(
+            content,
+            skill=skill,
+            task_id=task_id,
+            context_id=None if task_id else context_id,
+            on_behalf_of=on_behalf_of or self._on_behalf_of,
+        )
+        if kept is not None and result.context_id:
+            kept[owner] = kept.pop(owner, result.context_id)
+            if len(kept) > _CONVERSATIONS_KEPT:
+                kept.popitem(last=False)
+        return result
+
+
+class _SkillTool(Tool):
+    def __init__(self, name: str, agent: A2AAgentTool, skill: AgentSkill, schema: Json) -> None:
+        super().__init__(name)
+        self._agent = agent
+        self._skill = skill
+        self._schema = schema
+
+    @property
+    def schema(self) -> Json:
+        return deepcopy(self._schema)
+
+    @property
+    def _answering_tool(self) -> str:
+        return f"the tool {self._agent.name}"
+
+    async def describe(self) -> str:
+        return (self._skill.description or self._skill.id)[:_MAX_CARD_CHARACTERS]
+
+    async def _delegate(
+        self, arguments: Any, on_behalf_of: HandlerContext | None
+    ) -> DelegationResult:
+        data = _read(arguments, dict[str, Any])
+        return await self._agent._send(data, self._skill.id, None, on_behalf_of)
 
 
 class TeamsTool(Tool):
@@ -139,8 +251,10 @@ class TeamsTool(Tool):
         teams: Iterable[Team],
         delegate_to_team: Callable[..., Awaitable[DelegationResult]],
         name: str,
+        on_behalf_of: HandlerContext | None,
     ) -> None:
         super().__init__(name)
+        self._on_behalf_of = on_behalf_of
         self._teams = teams
         self._delegate_to_team = delegate_to_team
 
@@ -159,12 +273,16 @@ class TeamsTool(Tool):
             lines.append(f"- {team.name}{about}{skills}")
         return "\n".join(lines)
 
-    async def _delegate(self, arguments: _Arguments) -> DelegationResult:
+    async def _delegate(
+        self, arguments: Any, on_behalf_of: HandlerContext | None
+    ) -> DelegationResult:
+        parsed = _read(arguments, _Arguments)
         return await self._delegate_to_team(
-            arguments.team,
-            arguments.message,
-            task_id=arguments.task_id,
-            lightweight_context=bool(arguments.lightweight_context),
+            parsed.team,
+            parsed.message,
+            task_id=parsed.task_id,
+            lightweight_context=bool(parsed.lightweight_context),
+            on_behalf_of=on_behalf_of or self._on_behalf_of,
         )
 
 
@@ -176,14 +294,14 @@ def _shown(part: Part) -> str:
     return f"[{name}: {part.url or f'{size} bytes'}]"
 
 
-def _for_model(result: DelegationResult) -> str:
+def _for_model(result: DelegationResult, answering_tool: str) -> str:
     parts = (part for artifact in result.artifacts for part in artifact.parts)
     others = [_shown(part) for part in parts if part.text is None]
     answer = "\n".join(filter(None, [result.text, *others]))
     if result.question is not None:
         return (
             f"{answer}\n\n[The agent is waiting ({result.degradation_reason}). To answer, call "
-            f"this tool again with task_id {encode(result.task_id).decode()}.]"
+            f"{answering_tool} with task_id {encode(result.task_id).decode()}.]"
         )
     if result.error is not None:
         so_far = f"\n\nIts unfinished output was:\n{answer}" if answer else ""

@@ -15,6 +15,16 @@ from .budget import Reservation
 MAX_ID_LENGTH = 256
 
 
+class Login(msgspec.Struct, frozen=True, gc=False):
+    """How a request logged in. It is never stored or shown."""
+
+    # None if it did so in another way than with a bearer token.
+    token: str | None
+
+    def __repr__(self) -> str:
+        return "Login(...)"
+
+
 class Call(msgspec.Struct, frozen=True, gc=False):
     caller: Caller
     # What the store files the task under: the caller's key, and any tenant that it chose.
@@ -26,6 +36,8 @@ class Call(msgspec.Struct, frozen=True, gc=False):
     extensions: frozenset[str]
     idempotency_key: str
     memory: Reservation
+    # None for an anonymous caller.
+    login: Login | None = None
 
     def failure_after_taking(self, error: StoreError) -> Exception:
         """`Retry-After` says that nothing has run, so without a key this answer has none."""

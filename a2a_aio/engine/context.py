@@ -10,19 +10,17 @@ from copy import deepcopy
 from functools import partial
 from typing import Any, NoReturn, ParamSpec, TypeVar, overload
 
-from msgspec.structs import replace
-
-from ..auth.caller import Caller
+from ..auth.caller import Caller, User
 from ..protocol.errors import InvalidParamsError, UsageError
 from ..protocol.hints import LIGHTWEIGHT
 from ..protocol.model import Message, Metadata, Part, Task
-from ..protocol.reading import read
 from ..protocol.wire import encode
 from ..stores.layout import CONTENT, StoredTask, Turns, transcript
 from ..stores.records import EVERY_STATE, Query
 from .call import Call, StoredCall, is_id
-from .endings import InputRequired, TaskRejected
+from .endings import InputRequired, SignInAgain, TaskRejected
 from .execution import Execution
+from .memory import Memory
 from .rerun_output import RerunOutput
 from .step_results import codec_for, function_behind, streams
 from .steps import Steps, refuse_inside_step
@@ -41,6 +39,7 @@ class Context:
         "_call",
         "_execution",
         "_loaded",
+        "_memory",
         "_request_metadata",
         "_rerun",
         "_steps",
@@ -65,6 +64,7 @@ class Context:
         self._call = call
         self._request_metadata = metadata
         self._loaded: dict[str, Any] | None = None
+        self._memory: Memory | None = None
         self.message = message
 
     @property
@@ -83,11 +83,8 @@ class Context:
     def data(self, kind: type[T]) -> T: ...
     def data(self, kind: Any = Any) -> Any:
         """The first data part that fits `kind`. If none does, the task is rejected, with why."""
-        parts = [part for part in self.message.parts if part.data is not None]
-        # A copy, since the message is also the task's history, and handlers change their input.
-        message = read(encode(replace(self.message, parts=parts)), Message)
         try:
-            return message.data(kind)
+            return self.message.data(kind)
         except InvalidParamsError as error:
             raise TaskRejected(error.message) from error
 
@@ -245,6 +242,35 @@ class Context:
             messages += transcript(task, turns)
         own = transcript(execution.task.snapshot(), execution.turns)
         return messages + own[: [message is self.message for message in own].index(True)]
+
+    def remember(self, value: Any) -> None:
+        """Adds any JSON to this caller's conversation, as the turn ends. No caller sees it."""
+        if self._steps:
+            refuse_inside_step("remember")
+        self._memory = self._memory or Memory(self._execution, self._turn)
+        self._memory.remember(value, self._steps.remembered_before if self._steps else 0)
+
+    @overload
+    async def recall(self, *, last: int | None = None) -> list[Any]: ...
+    @overload
+    async def recall(self, kind: type[T], *, last: int | None = None) -> list[T]: ...
+    async def recall(self, kind: Any = Any, *, last: int | None = None) -> list[Any]:
+        """Each value that this conversation has remembered, or the `last` ones, oldest first."""
+        self._memory = self._memory or Memory(self._execution, self._turn)
+        return await self._memory.recall(kind, last)
+
+    def _user(self) -> User:
+        """For a client that calls another agent on this caller's behalf."""
+        if self.caller.is_anonymous:
+            raise UsageError("`on_behalf_of` needs a caller who has logged in")
+        return User(self.caller, self._bearer_token, SignInAgain)
+
+    def _bearer_token(self) -> str | None:
+        if (login := self._execution.login) is None:
+            return None
+        if login.token:
+            return login.token
+        raise UsageError("`on_behalf_of` needs a caller who has logged in with a bearer token")
 
     async def _own_tasks(self, task_ids: list[str]) -> AsyncIterator[tuple[Task, Turns]]:
         shared = self._execution.shared

@@ -17,7 +17,7 @@ from ..protocol.stamps import new_id
 from . import output
 from .context import Context, Handler
 from .durable import StepError, Suspended
-from .endings import Ending, ending_in
+from .endings import Ending, SignInAgain, ending_in
 from .execution import Execution, Phase
 from .rerun_output import RerunOutput
 
@@ -65,6 +65,8 @@ async def drive(execution: Execution, handler: Handler, ctx: Context, depth: int
         except Exception as error:
             if (ending := ending_in(error)) is None:
                 raise
+            if steps and isinstance(ending, SignInAgain):
+                await steps.ask_to_sign_in("")
             out.close(ending.state, ending.message)
     except BaseException as error:
         _crash(execution, error)

@@ -34,6 +34,16 @@ class AuthRequired(Ending):
     state = TaskState.AUTH_REQUIRED
 
 
+class SignInAgain(AuthRequired):
+    """A call on the caller's behalf has no token to exchange. Any new message brings one."""
+
+    @property
+    def message(self) -> Message:
+        return Message.agent(
+            "Your sign-in has run out. Send any message with a new token to go on."
+        )
+
+
 class TaskFailed(Ending):
     """Ends the task as failed."""
 

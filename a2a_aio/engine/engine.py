@@ -47,7 +47,7 @@ from .limits import Overloaded
 from .mail import send_mail
 from .maintenance import Maintenance
 from .recovery import Recovery
-from .router import MessageRouter, Outbox
+from .router import AdmitToTask, MessageRouter, Outbox
 from .scheduler import Scheduler
 from .signals import send_signal
 from .starter import Starter
@@ -70,7 +70,13 @@ _DEFAULTS = SendMessageConfiguration()
 class Engine:
     """Owns one agent's executions and background work, from the store's opening to its closing."""
 
-    def __init__(self, handler: Handler, executions: Executions, retention: float | None) -> None:
+    def __init__(
+        self,
+        handler: Handler,
+        executions: Executions,
+        retention: float | None,
+        admit_to_task: AdmitToTask | None,
+    ) -> None:
         self._store = store = executions.store
         self._limits = executions.limits
         self._executions = executions
@@ -79,11 +85,11 @@ class Engine:
         self._waiting = waiting = WaitingTasks(executions, starter, watchers)
         recovery = Recovery(executions, waiting)
         self.finder = TaskFinder(executions, recovery, watchers)
-        self.scheduler = Scheduler(store, executions.is_durable or bool(executions.concurrency))
+        self.scheduler = Scheduler(store, bool(executions.is_durable_for or executions.concurrency))
         self.scheduler.kinds.append(waiting)
         kept_seconds = 0 if isinstance(store, MemoryStore) else retention or inf
         self._router = MessageRouter(
-            starter, executions, self.finder, recovery, waiting, kept_seconds
+            starter, executions, self.finder, recovery, waiting, kept_seconds, admit_to_task
         )
         self._maintenance = Maintenance(executions, recovery, retention)
         self._lease = LeaseKeeper(executions, recovery.note_doubt)
@@ -136,7 +142,7 @@ class Engine:
             if execution.is_closing:
                 continue
             self._interrupted.append(task_id)
-            if executions.is_durable:
+            if execution.is_durable:
                 execution.hand_over()
             elif not execution.return_to_queue():
                 logger.warning("Task %s has failed: %s", task_id, SHUT_DOWN)

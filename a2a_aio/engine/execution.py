@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
 from contextvars import copy_context
@@ -43,6 +43,7 @@ from ..stores.checkpoints import CallState, Checkpoint
 from ..stores.layout import StoredTask
 from ..stores.records import Append, Claim, OutboxRow, Save
 from .broadcast import Broadcast, Dispatcher, Superseded
+from .call import Login
 from .durable import Rehearsal
 from .endings import TaskFailed
 from .limits import Limits, Overloaded
@@ -78,6 +79,7 @@ _MOVES: dict[Phase, set[Phase]] = {
 }
 
 _LEASE_POLL_SECONDS = 0.02
+_KEPT_LOGINS = 5_000
 
 _decode_state = msgspec.json.Decoder(dict[str, Any]).decode
 
@@ -98,15 +100,21 @@ class Executions:
     """The executions that run a handler in this process, and what all executions share."""
 
     def __init__(
-        self, store: Store, limits: Limits, is_open: bool, is_durable: bool, concurrency: int | None
+        self,
+        store: Store,
+        limits: Limits,
+        is_open: bool,
+        is_durable_for: Callable[[Message], bool] | None,
+        concurrency: int | None,
     ) -> None:
+        """`is_durable_for` is told a task's first message. It is None if no task is durable."""
         self.loop = asyncio.get_running_loop()
         self.thread = get_ident()
         self.store = store
         self.limits = limits
         # Whether callers from other machines get in.
         self.is_open = is_open
-        self.is_durable = is_durable
+        self.is_durable_for = is_durable_for
         self.concurrency = concurrency
         self.rehearsal: Rehearsal | None = None
         # No other process has taken this one's tasks between these two, by `time.monotonic`.
@@ -125,6 +133,8 @@ class Executions:
         self.on_room: Callable[[], None] | None = None
         self._of_caller: dict[str, int] = {}
         self._being_queued: set[str] = set()
+        # By task, for those that this process has queued or put aside, and may take up again.
+        self.kept_logins: OrderedDict[str, Login] = OrderedDict()
 
     @property
     def room(self) -> int:
@@ -169,6 +179,11 @@ class Executions:
                 self._being_queued.discard(execution.task.id)
                 self.on_room()
 
+    def keep_login(self, task_id: str, login: Login) -> None:
+        self.kept_logins[task_id] = login
+        if len(self.kept_logins) > _KEPT_LOGINS:
+            self.kept_logins.popitem(last=False)
+
     def await_stopping(self, cleanup: asyncio.Task[None]) -> None:
         self.stopping.add(cleanup)
         cleanup.add_done_callback(self._note_stopped)
@@ -206,8 +221,11 @@ class Execution:
         "broadcast",
         "caller_key",
         "checkpoints",
+        "is_durable",
+        "login",
         "owner",
         "phase",
+        "remembered",
         "shared",
         "sure_until",
         "task",
@@ -223,7 +241,10 @@ class Execution:
         self.phase = _PREPARING
         self.began = self._confirmed = monotonic()
         # Until when no other process can be running the same handler.
-        self.sure_until = 0.0 if shared.is_durable else inf
+        self.sure_until = inf
+        self.is_durable = False
+        if shared.is_durable_for and task.history:
+            self._note_durability(task.history[0])
         # Whether its handler is being stopped only to be called again.
         self.will_run_again = False
         self.task = TaskFold(task)
@@ -244,6 +265,9 @@ class Execution:
         self._deadline: asyncio.TimerHandle | None = None
         self._inbox: tuple[deque[Message], asyncio.Event] | None = None
         self._waiter: Waiter | None = None
+        self.remembered: list[msgspec.Raw] | None = None
+        # From the task's latest message, if this process has had that.
+        self.login: Login | None = None
         # Those that the handler will start from. It has them from then on.
         self.checkpoints: Sequence[Checkpoint] = ()
         # Goes with every status, since the stored task's metadata is that of its latest.
@@ -252,6 +276,10 @@ class Execution:
             self.checkpoints = [checkpoint for _, checkpoint in stored.checkpoints]
             if task.metadata and ATTEMPT in task.metadata:
                 self._attempt = {ATTEMPT: task.metadata[ATTEMPT]}
+
+    def _note_durability(self, first_message: Message) -> None:
+        if self.shared.is_durable_for and self.shared.is_durable_for(first_message):
+            self.is_durable, self.sure_until = True, 0.0
 
     def _move(self, phase: Phase) -> bool:
         """False if it is too late for that phase: the first end stands (3.1.5)."""
@@ -312,6 +340,8 @@ class Execution:
         self.shared.admit(self, is_queued)
         if self._as_found:
             self._leave_pause()
+        elif self.shared.is_durable_for:
+            self._note_durability(message)
         self._add_message(message)
         if outbox:
             self._is_shown = True
@@ -338,12 +368,13 @@ class Execution:
         state, self.caller_key = self.call_state, caller_key
         assert state is not None
         self.shared.add(self)
+        self.login = self.shared.kept_logins.pop(self.task.id, None)
         has_news = state.was_interrupted or self.task.status.state is not TaskState.WORKING
         if state.was_interrupted:
             self._attempt = {ATTEMPT: (self._attempt or {ATTEMPT: 1})[ATTEMPT] + 1}
             self.task.add_metadata(self._attempt)
         state.runs, state.was_interrupted = state.runs + 1, False
-        state.is_only_run = not self.shared.is_durable
+        state.is_only_run = not self.is_durable
         if self.is_paused:
             self._leave_pause()
         if has_news:
@@ -546,6 +577,12 @@ class Execution:
             self._writer.add_status(update, now)
             self.broadcast.publish(update)
 
+    def remember(self, json: msgspec.Raw) -> None:
+        """It is stored with the closing status, so a run that is repeated stores it once."""
+        if self.remembered is None:
+            self.remembered = []
+        self.remembered.append(json)
+
     def degrade(self, reason: str) -> None:
         if not self.is_closing:
             self.task.add_metadata({DEGRADATION_REASON: reason})
@@ -610,6 +647,8 @@ class Execution:
         status = TaskStatus(state, message, format_timestamp(now // 1000))
         self._closed_task = task = replace(fold.snapshot(), status=status)
         self._stop_handler()
+        if self.remembered:
+            self._writer.add_memory(self.remembered, now)
         self._writer.close(task, kept_state, self.size, now, ask_until)
 
     def fail(self, reason: str, is_retryable: bool = False) -> None:
@@ -620,6 +659,8 @@ class Execution:
         """Stops its handler, and leaves the task in the store until `due`, or if 0 until woken."""
         if self._move(_LEAVING):
             self.will_run_again = self._is_shown = True
+            if self.login:
+                self.shared.keep_login(self.task.id, self.login)
             self._stop_handler()
             deadline = self.call_state.deadline if self.call_state else 0
             self._writer.let_go(min(filter(None, (due, deadline)), default=0))
@@ -628,6 +669,8 @@ class Execution:
         """Puts the task aside for whichever process has room, ahead of those that came after it."""
         if not self.is_closing and (state := self.call_state):
             state.was_interrupted |= self.phase is _RUNNING
+            # As in any other process, which is what a rehearsed crash must show.
+            self.login = None
             self.put_aside(min(state.since, self.shared.store.clock.now()))
 
     def return_to_queue(self) -> bool:
@@ -654,7 +697,7 @@ class Execution:
     def _end(self, error: A2AError | None) -> None:
         """The writer calls this once, when it stops."""
         if error and not self.is_closing:
-            self.will_run_again = self.shared.is_durable
+            self.will_run_again = self.is_durable
         self._move(_ABANDONED if error else _CLOSED if self._closed_task else _ASIDE)
         self.shared.discard(self)
         self._stop_handler()

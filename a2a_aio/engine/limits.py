@@ -20,6 +20,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     max_parts: int = 1000
     max_output_bytes: int = 128 * MIB
     max_history_bytes: int = 128 * MIB
+    max_memory_bytes: int = 32 * MIB
     max_run_seconds: float = 24 * 3600
     max_steps: int = 10_000
     max_step_bytes: int = 128 * MIB

@@ -12,6 +12,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from ..auth.caller import Caller
 from ..protocol.errors import (
     InternalError,
     InvalidParamsError,
@@ -51,6 +52,9 @@ _SILENCE_SECONDS = STUCK_SECONDS + 2 * LEASE_SECONDS
 # The turn that a message is part of, and its execution if the message began it.
 Taken = tuple[Broadcast, Execution | None]
 
+# Told a task's first message, and a later request with its caller. It raises to refuse that.
+AdmitToTask = Callable[[Message, SendMessageRequest, Caller], None]
+
 
 class Outbox(Protocol):
     """Someone whom a message asks to keep informed of its task. The engine does not know who."""
@@ -71,9 +75,11 @@ class MessageRouter:
         recovery: Recovery,
         waiting: WaitingTasks,
         kept_seconds: float,
+        admit_to_task: AdmitToTask | None,
     ) -> None:
         """`kept_seconds` is how long a finished task is sure to stay in the store."""
         self._kept_seconds = kept_seconds
+        self._admit_to_task = admit_to_task
         self._starter = starter
         self._waiting = waiting
         self._executions = executions
@@ -171,7 +177,8 @@ class MessageRouter:
         self, execution: Execution, request: SendMessageRequest, call: Call, is_queued: bool
     ) -> Callable[[], None]:
         """Gives what starts the handler for the turn's message, or else puts it in the queue."""
-        starter, is_durable, stored = self._starter, self._executions.is_durable, None
+        starter, is_durable, stored = self._starter, execution.is_durable, None
+        execution.login = call.login
         if not (is_durable or is_queued):
             message = execution.task.history[-1]
             return partial(starter.start_plain, execution, message, call, request.metadata)
@@ -228,7 +235,8 @@ class MessageRouter:
             # Unless the task has been deleted, its process died before it stored it. If that only
             # froze, its own first write will find the id taken.
             is_too_recent_to_delete = store.clock.now() < record.moment + self._kept_seconds * 1e6
-            if self._executions.is_durable and is_too_recent_to_delete:
+            is_durable_for = self._executions.is_durable_for
+            if is_durable_for and is_durable_for(message) and is_too_recent_to_delete:
                 with suppress(Superseded):
                     return await self._begin(request, call, outbox, record.task_id)
                 continue
@@ -255,6 +263,8 @@ class MessageRouter:
             found = await self._finder.find(task_id, call, EVERYTHING)
             known = found if isinstance(found, Execution) else StoredTask.of(found)
             task = known.task.snapshot() if isinstance(known, Execution) else known.task
+            if self._admit_to_task:
+                self._admit_to_task(task.history[0], request, call.caller)
             message_id = record.message_id if record else sent.message_id
             message = replace(sent, context_id=task.context_id, message_id=message_id)
             since = record.since if record else None
@@ -290,6 +300,7 @@ class MessageRouter:
     ) -> Taken | None:
         try:
             if isinstance(running, Execution):
+                running.login = call.login
                 return await self._join_here(running, message, request, since)
             size = sum(map(message_bytes, [*running.task.history, message]))
             check_history_size(size, self._executions.limits)
@@ -312,6 +323,8 @@ class MessageRouter:
         return execution.broadcast, None
 
     async def _join_resting(self, stored: StoredTask, message: Message, call: Call) -> Taken | None:
+        if call.login:
+            self._executions.keep_login(stored.head.id, call.login)
         if not await add_to_resting(self._store, stored, message):
             return None
         found = await self._finder.find(stored.head.id, call)

@@ -86,7 +86,7 @@ async def send_signal(
 
 
 def _checked(executions: Executions, name: str, value: Any) -> Checkpoint:
-    if not executions.is_durable:
+    if not executions.is_durable_for:
         raise UsageError("only a @durable handler can wait for a signal")
     if not (isinstance(name, str) and name):
         raise UsageError("a signal's name must be a string that is not empty")

@@ -103,7 +103,7 @@ class Starter:
         if call is None:
             call = StoredCall.among(checkpoints)
             execution.refill_inbox(_messages_since(call, execution, checkpoints))
-            rerun = RerunOutput(execution, call.turn) if self._executions.is_durable else None
+            rerun = RerunOutput(execution, call.turn) if execution.is_durable else None
         ctx = self._context(execution, call, checkpoints, rerun)
         drive = partial(self._drive, execution, self._handler, ctx, _depth(call.metadata))
         left = (state.deadline - self._clock.now()) / 1e6 if state.deadline else None
@@ -118,7 +118,7 @@ class Starter:
         cancel: CancelReplay | None = None,
     ) -> Context:
         steps = None
-        if self._executions.is_durable:
+        if execution.is_durable:
             call_id = f"{execution.task.id} {call.position}"
             steps = Steps(execution, call_id, checkpoints, rerun, cancel)
         message = execution.task.history[call.position]
@@ -128,8 +128,9 @@ class Starter:
         """For a task that was cancelled while it had no coroutine: paused, queued or put aside."""
         checkpoints, task = execution.checkpoints, execution.task
         call = StoredCall.among(checkpoints) if checkpoints else None
+        execution.login = canceller.login if canceller else execution.login
         has_begun = any(each.kind not in (CALL, SIGNAL) for each in checkpoints)
-        if call and has_begun and self._executions.is_durable:
+        if call and has_begun and execution.is_durable:
             execution.refill_inbox(_messages_since(call, execution, checkpoints))
             cancel = CancelReplay(checkpoints)
             ctx = self._context(execution, call, cancel.checkpoints, None, cancel)

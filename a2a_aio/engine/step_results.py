@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from ..protocol.data import data_type, encode_for_storing
 from ..protocol.errors import ProtocolError, UsageError
 from ..protocol.lifecycle import TaskState
 from ..protocol.model import Message, Model, StreamResponse, Task, wrap
@@ -113,9 +114,10 @@ def codec_for(name: str, function: FunctionType | None) -> ResultCodec:
                 _resolved[key] = _resolve(annotation, function)
             annotation = _resolved[key]
         return _codec(annotation)
-    except (NameError, AttributeError, SyntaxError, TypeError) as error:
+    except (NameError, AttributeError, SyntaxError, TypeError, UsageError) as error:
+        cause = error.__cause__ or error
         raise UsageError(
-            f"the step {name!r} returns {annotation}, which cannot be read back from JSON: {error}"
+            f"the step {name!r} returns {annotation}, which cannot be read back from JSON: {cause}"
         ) from error
 
 
@@ -141,7 +143,8 @@ def _codec(kind: Any) -> ResultCodec:
         return ResultCodec(_write_answer, lambda json: read(json, StreamResponse).event)
     if isinstance(kind, type) and issubclass(kind, Model):
         return ResultCodec(encode, partial(read, kind=kind))
-    return ResultCodec(encode, msgspec.json.Decoder(kind).decode, kind in (str, Any))
+    reader = data_type(kind, is_stored=True)
+    return ResultCodec(encode_for_storing, reader.decode, kind in (str, Any))
 
 
 def _write_answer(answer: Any) -> bytes:

@@ -37,7 +37,7 @@ from ..stores.checkpoints import (
 )
 from .cancel_replay import CancelReplay
 from .durable import StepError, Suspended
-from .endings import Ending, ending_in
+from .endings import Ending, SignInAgain, ending_in
 from .execution import Execution, Phase
 from .output import agent_message
 from .replay import Replay
@@ -55,6 +55,9 @@ _LONGEST_SECONDS = 100 * 365 * 86_400
 _SHORT_SECONDS = 1.0
 # How much later than before a handler may cancel a step that it has cancelled in an earlier run.
 _LATE_CANCEL_SECONDS = 1.0
+
+# In the name of the question by which a step asks for a new token.
+_SIGN_IN = f"{WITHIN}sign-in "
 
 _NO_REPLAY = Replay(())
 _decode_items = msgspec.json.Decoder(list[Raw]).decode
@@ -77,6 +80,7 @@ class Steps:
         "_used",
         "_waits",
         "call_id",
+        "remembered_before",
     )
 
     def __init__(
@@ -98,8 +102,12 @@ class Steps:
         self._streams: set[StepStream] = set()
         self._other_tasks: set[asyncio.Task[Any]] = set()
         self._signals: dict[str, Checkpoint] = {}
+        # How many values this call's earlier turns have added to the conversation's memory.
+        self.remembered_before = 0
         for each in checkpoints:
-            if each.kind == SIGNAL:
+            if each.kind == ASK:
+                self.remembered_before = asked(each).remembered
+            elif each.kind == SIGNAL:
                 self._signals.setdefault(each.name, each)
             elif each.kind == DEGRADED:
                 execution.degrade(each.name)
@@ -180,6 +188,8 @@ class Steps:
 
     async def run(self, name: str, call: Callable[[], Any], codec: ResultCodec) -> Any:
         checkpoint = self._claim(STEP, name)
+        if self._replay.answers:
+            await self._pass_sign_ins(checkpoint.name)
         if checkpoint.ended:
             await self._replay_end_of(checkpoint)
             if not checkpoint.left_after:
@@ -206,13 +216,18 @@ class Steps:
             if _is_being_cancelled():
                 self._add_as_left(checkpoint)
             self._stop(error)
+        except SignInAgain:
+            if checkpoint.within:
+                raise
         finally:
             self._waits.end_step()
+        return await self.ask_to_sign_in(checkpoint.name)
 
     async def stream(
         self, name: str, call: Callable[[], AsyncGenerator[Any, None]], codec: ResultCodec
     ) -> AsyncGenerator[Any, None]:
         checkpoint, given = self._claim(STEP, name), 0
+        await self._pass_sign_ins(checkpoint.name)
         if not checkpoint.ended:
             if not self._is_free_to_work():
                 await self._wait_until_free(checkpoint)
@@ -226,6 +241,10 @@ class Steps:
                 await asyncio.shield(stream.finishing)
             except StopAsyncIteration:
                 return
+            except SignInAgain:
+                if checkpoint.within:
+                    raise
+                await self.ask_to_sign_in(checkpoint.name)
             except asyncio.CancelledError as error:
                 self._stop(error)
             finally:
@@ -283,7 +302,10 @@ class Steps:
             await stream.close()
 
     async def _record_failure(self, checkpoint: Checkpoint, error: Exception) -> NoReturn:
-        if ending := ending_in(error):
+        if isinstance(ending := ending_in(error), SignInAgain):
+            # The step has not failed. It runs again with the caller's next token.
+            raise ending
+        if ending:
             message = Raw(encode(self._checked(ending.message)))
             checkpoint.failure = Failure("", ending.state.value, message)
         else:
@@ -400,13 +422,32 @@ class Steps:
         if not opening.ended:
             self._note_replayed()
             await self._wait(Wait(opening, question, may_end=False))
-        await self._replay_end_of(opening)
-        del self._replay.answers[name]
-        if self._rerun and self._replay.is_past_newest_answer:
-            self._rerun.pass_answer(is_last=not self._replay.answers)
+        await self._pass_answer(opening)
         if (position := asked(opening).answer_position) is None:
             raise TimeoutError(f"the question {name!r} got no answer in time")
         return self._execution.task.history[position]
+
+    async def _pass_answer(self, question: Checkpoint) -> None:
+        await self._replay_end_of(question)
+        del self._replay.answers[question.name]
+        if self._rerun and self._replay.is_past_newest_answer:
+            self._rerun.pass_answer(is_last=not self._replay.answers)
+
+    async def ask_to_sign_in(self, step: str) -> NoReturn:
+        """Pauses the task as a question does, so that its call goes on with the next message."""
+        if self._execution.phase is not _RUNNING and not self.will_run_again:
+            raise SignInAgain
+        name = f"{step}{_SIGN_IN}{len(self._execution.turns)}"
+        question = self._checked(SignInAgain().message)
+        opening = Checkpoint(ASK, name, self._now())
+        await self._wait(Wait(opening, question, may_end=False, state=TaskState.AUTH_REQUIRED))
+        raise Suspended
+
+    async def _pass_sign_ins(self, step: str) -> None:
+        """What the handler gave before this step then belongs to the turns that they ended."""
+        for name in [name for name in self._replay.answers if name.startswith(step + _SIGN_IN)]:
+            if question := self._replay.claim(ASK, name):
+                await self._pass_answer(question)
 
     def _open(self, kind: str, name: str, seconds: float | None) -> Checkpoint:
         """A wait's time runs from when it first began, however many runs it spans."""
@@ -474,11 +515,10 @@ class Steps:
     def _put_question(self, wait: Wait) -> None:
         execution, opening = self._execution, wait.opening
         try:
-            value = Raw(encode(Asked(len(execution.task.history))))
+            remembered = self.remembered_before + len(execution.remembered or ())
+            value = Raw(encode(Asked(len(execution.task.history), None, remembered)))
             execution.add_checkpoint(replace(opening, value=value))
-            (self._rerun or execution).close(
-                TaskState.INPUT_REQUIRED, wait.question, ask_until=opening.due
-            )
+            (self._rerun or execution).close(wait.state, wait.question, ask_until=opening.due)
         except Ending as ending:
             execution.close(ending.state, ending.message)
 

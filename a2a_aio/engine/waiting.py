@@ -39,7 +39,7 @@ class WaitingTasks:
         # Those that have been found due, and are being read. Each has a slot kept for it.
         self._arriving: set[str] = set()
         # Any other agent's due tasks are mostly a dead process's, and are only to be failed.
-        self._reads_whole = executions.is_durable or bool(executions.concurrency)
+        self._reads_whole = bool(executions.is_durable_for or executions.concurrency)
         self._queue_length, self._counted_at = 0, -inf
 
     @property
@@ -102,7 +102,7 @@ class WaitingTasks:
         state = private_of(head).call
         if state is None or state.is_only_run:
             return False
-        return self._executions.is_durable or not state.runs
+        return bool(self._executions.is_durable_for) or not state.runs
 
     async def carry_on(self, head: Head, why_lost: str) -> None:
         """Runs a task that no process is running, or else queues it or ends it."""
@@ -120,7 +120,7 @@ class WaitingTasks:
         head, executions = record.head, self._executions
         execution = Execution(executions, StoredTask.of(record))
         state = execution.call_state
-        if state is None or not self._may_run(head):
+        if not (state and self._may_run(head) and (execution.is_durable or not state.runs)):
             execution.fail(why_lost, is_retryable=True)
             await self._log_failure(execution, why_lost)
             return

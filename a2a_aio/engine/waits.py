@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from ..protocol.lifecycle import TaskState
 from ..protocol.model import Message
 from ..stores.checkpoints import Checkpoint
 from .execution import Execution
@@ -26,6 +27,8 @@ class Wait(msgspec.Struct, eq=False):
     question: Message | None = None
     # Whether it can end in this run.
     may_end: bool = True
+    # For a question, the state in which the task pauses.
+    state: TaskState = TaskState.INPUT_REQUIRED
 
 
 class Waits:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Coroutine
 from time import monotonic
 from typing import Any
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from ..protocol.chunks import TextChunks
@@ -153,6 +154,9 @@ class TaskWriter:
 
     def add_checkpoint(self, checkpoint: Checkpoint) -> None:
         self._log_to_add_to().add_checkpoint(checkpoint)
+
+    def add_memory(self, items: list[Raw], now: int) -> None:
+        self._log_to_add_to().add_memory(items, now)
 
     def hold(self) -> None:
         self._log_to_add_to().hold()

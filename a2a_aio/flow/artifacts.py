@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from ..protocol.data import is_record_type
 from ..protocol.errors import UsageError
 from ..protocol.model import Artifact, Part
 
@@ -41,10 +41,11 @@ class Held(msgspec.Struct, Generic[T], frozen=True):
 
 
 def check_artifact_type(kind: type[Any]) -> type[Any]:
-    is_type = isinstance(kind, type)
-    if not (is_type and (issubclass(kind, msgspec.Struct) or dataclasses.is_dataclass(kind))):
+    if not is_record_type(kind):
         name = getattr(kind, "__qualname__", repr(kind))
-        raise UsageError(f"an artifact's type must be a msgspec Struct or a dataclass, not {name}")
+        raise UsageError(
+            f"an artifact's type must be a Struct, a dataclass or a pydantic model, not {name}"
+        )
     return kind
 
 

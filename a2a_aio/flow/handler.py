@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from functools import partial
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from .._util.arguments import settled
@@ -15,6 +14,7 @@ from ..engine.context import Context
 from ..engine.durable import durable as mark_durable
 from ..engine.endings import AuthRequired, Ending, InputRequired, TaskFailed, TaskRejected
 from ..protocol.card import AgentSkill
+from ..protocol.data import to_json_values
 from ..protocol.errors import UsageError
 from ..protocol.model import Artifact, Message, RemoteTaskError
 from ..protocol.stamps import new_id
@@ -45,7 +45,7 @@ def _last_text(run: Run, seed_id: str) -> Any:
     text = text_of(last.data)
     reply = last.data if text is None else text
     shown = run.context.state.get(SHOWN_KEY, {}) if run.context else {}
-    if last.remote_task_id in shown and shown[last.remote_task_id] == msgspec.to_builtins(reply):
+    if last.remote_task_id in shown and shown[last.remote_task_id] == to_json_values(reply):
         # The task has it already, as the output that came with a question.
         return None
     return reply
@@ -112,7 +112,7 @@ class FlowHandler:
                 logger.warning(
                     "The node %r is gone, so its task %r stays paused", name, state["task_id"]
                 )
-        await abandon_all(paused)
+        await abandon_all(paused, ctx)
 
     def _node_for(self, name: str, state: dict[str, Any]) -> Node | None:
         """A remote node that has been renamed is known by its agent's URL."""

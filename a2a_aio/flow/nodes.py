@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
+from ..engine.context import Context
 from ..protocol.errors import UsageError
 from .declaration import Consumes, Declaration
 from .step import Step
@@ -26,16 +27,19 @@ class Node(Declaration, ABC):
     async def abandon(self, state: dict[str, Any]) -> None:
         """The run has failed, so the question that this step paused on will get no answer."""
 
+    async def _abandon_for(self, state: dict[str, Any], ctx: Context | None) -> None:
+        await self.abandon(state)
+
     async def close(self) -> None:
         """Lets go of connections. Later use opens new ones."""
 
 
-async def abandon_all(paused: Iterable[tuple[Node, dict[str, Any]]]) -> None:
+async def abandon_all(paused: Iterable[tuple[Node, dict[str, Any]]], ctx: Context | None) -> None:
     """Takes nodes, each with the state of a paused step. One that raises stops no other."""
 
     async def abandon(node: Node, state: dict[str, Any]) -> None:
         try:
-            await node.abandon(state)
+            await node._abandon_for(state, ctx)
         except Exception:
             logger.exception("The node %r raised as its run was given up", node.name)
 

@@ -11,7 +11,10 @@ from msgspec.structs import replace
 from .._util.arguments import settled
 from .._util.current import delegation_depth
 from ..client import A2AClient
+from ..engine.context import Context
 from ..engine.endings import AuthRequired, Ending, InputRequired, TaskFailed
+from ..protocol.data import is_pydantic_model, to_json_values
+from ..protocol.errors import UsageError
 from ..protocol.hints import DEPTH, MAX_DEPTH
 from ..protocol.lifecycle import TaskState
 from ..protocol.model import (
@@ -37,7 +40,7 @@ SHOWN_KEY = "flow_shown"
 def _has_text(kind: type[Any]) -> bool:
     if dataclasses.is_dataclass(kind):
         return any(field.name == "text" for field in dataclasses.fields(kind))
-    return "text" in kind.__struct_fields__
+    return "text" in (kind.model_fields if is_pydantic_model(kind) else kind.__struct_fields__)
 
 
 def _without_text(artifact: Artifact) -> Artifact:
@@ -49,6 +52,9 @@ class RemoteAgent(Node):
 
     `message_of(data)` gives what to send, and `build_output(reply_text, data)` the artifact. A
     subclass can override `message` and `output` instead, which sees the whole answer.
+
+    With a `skill`, an artifact is sent as data, unless its text is all that it holds. With
+    `on_behalf_of=True`, the agent is called for whoever has called the served flow.
     """
 
     is_remote = True
@@ -63,11 +69,15 @@ class RemoteAgent(Node):
         message_of: Callable[[Any], Any] | None = None,
         build_output: Callable[[str, Any], Any] | None = None,
         description: str = "",
+        skill: str | None = None,
+        on_behalf_of: Context | bool = False,
     ) -> None:
         super().__init__(name, consumes=consumes, produces=[output_type], description=description)
         self.output_type = output_type
         self.client = target if isinstance(target, A2AClient) else A2AClient(target)
         self._target = target
+        self._skill = skill
+        self._on_behalf_of = on_behalf_of
         self._message_of = message_of
         self._build_output = build_output
 
@@ -75,7 +85,15 @@ class RemoteAgent(Node):
         if self._message_of:
             return await settled(self._message_of(data))
         text = text_of(data)
-        return data if text is None else text
+        is_typed = self._skill is not None and len(to_json_values(data)) > 1
+        return data if text is None or is_typed else text
+
+    def _user(self, served: Context | None) -> Context | None:
+        if self._on_behalf_of is not True:
+            return self._on_behalf_of or None
+        if served is None:
+            raise UsageError("`on_behalf_of=True` is for a flow that `flow_handler` serves")
+        return served
 
     async def output(self, answer: Task | Message, data: Any) -> Any:
         if self._build_output:
@@ -91,7 +109,10 @@ class RemoteAgent(Node):
             raise TaskFailed(f"over {MAX_DEPTH} agents deep; they may be calling in a circle")
         task_id = run.state.get("task_id")
         stream = self.client.stream(
-            run.answer if run.resumed else await self.message(data),
+            # With no task yet, what was answered was our own request for a new sign-in.
+            run.answer if task_id else await self.message(data),
+            skill=None if task_id else self._skill,
+            on_behalf_of=self._user(run.context),
             task_id=task_id,
             context_id=run.state.get("context_id"),
             metadata={DEPTH: depth},
@@ -136,7 +157,9 @@ class RemoteAgent(Node):
         """A task that ends with nothing new has the output of its last turn that made any."""
         artifacts = task.artifacts
         if not artifacts and "output_ids" in run.state:
-            artifacts = (await self.client.get_task(task.id, history_length=0)).artifacts
+            user = self._user(run.context)
+            stored = await self.client.get_task(task.id, history_length=0, on_behalf_of=user)
+            artifacts = stored.artifacts
         ids = [artifact.artifact_id for artifact in artifacts]
         earlier = [each for each in ids if each not in run.state.get("output_ids", ids)]
         metadata = (task.metadata or {}) | {EARLIER_ARTIFACTS: earlier}
@@ -144,7 +167,13 @@ class RemoteAgent(Node):
 
     async def abandon(self, state: dict[str, Any]) -> None:
         if task_id := state.get("task_id"):
-            await self.client._cancellations.cancel(task_id)
+            await self.client._give_up(task_id, self._user(None))
+
+    async def _abandon_for(self, state: dict[str, Any], ctx: Context | None) -> None:
+        if self._on_behalf_of is not True:
+            await self.abandon(state)
+        elif task_id := state.get("task_id"):
+            await self.client._give_up(task_id, ctx)
 
     async def close(self) -> None:
         if not isinstance(self._target, A2AClient):

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 from msgspec.structs import replace
 
 from ..engine.context import Context
-from ..engine.endings import AuthRequired, ending_in
+from ..engine.endings import AuthRequired, SignInAgain, ending_in
 from ..protocol.errors import A2AError, UsageError
 from ..protocol.model import question_in
 from .artifacts import Artifacts, Held, PendingQuestion, UserMessage, check_artifact_type
@@ -129,7 +129,8 @@ class Run(Workspace):
         steps = [*self._resuming, *(step for _, step in self.paused.values())]
         self._resuming.clear()
         self.paused.clear()
-        await abandon_all((self._graph.nodes[step.node.name], step.state) for step in steps)
+        paused = ((self._graph.nodes[step.node.name], step.state) for step in steps)
+        await abandon_all(paused, self.context)
 
     async def _advance(self, resumed: Step | None) -> None:
         if self._has_failed:
@@ -242,7 +243,9 @@ class Run(Workspace):
             result = await self._graph.nodes[name](data, step)
         except Exception as error:
             ending = ending_in(error)
-            if not (ending and ending.state.is_paused):
+            # A recorded node is a step, which asks for a new sign-in itself and then runs anew.
+            is_for_step = self.recording is not None and isinstance(ending, SignInAgain)
+            if is_for_step or not (ending and ending.state.is_paused):
                 raise
             message = ending.message
             output, step.output = list(step.output), ()

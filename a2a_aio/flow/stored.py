@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from ..protocol.data import data_type, encode_for_storing
 from ..protocol.errors import UsageError
 from ..protocol.model import Artifact, Message, Part
 from ..protocol.reading import convert
@@ -114,9 +115,9 @@ class RunCodec:
                 f"a stored run holds a {kind.__qualname__}, which no node declares; "
                 "list it in flow_handler's `types`"
             )
-        json = msgspec.json.encode(data)
+        json = encode_for_storing(data)
         # Found out now, and not after the caller has gone to the trouble of answering.
-        msgspec.json.decode(json, type=kind)
+        data_type(kind, is_stored=True).decode(json)
         return _Value(kind.__qualname__, msgspec.json.decode(json))
 
     def load(self, json: Any, run: Run) -> str:
@@ -135,7 +136,7 @@ class RunCodec:
     def _add(self, stored: _Run, run: Run, add: Callable[[Held[Any]], None]) -> None:
         for held in stored.artifacts:
             kind = self._types[held.data.type]
-            data = msgspec.json.decode(msgspec.json.encode(held.data.json), type=kind)
+            data = data_type(kind, is_stored=True).convert(held.data.json)
             add(msgspec.structs.replace(held, data=data))
         for paused in stored.paused:
             step = Step(run, self._nodes[paused.question.node], run.get(paused.input))

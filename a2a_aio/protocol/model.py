@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar, overload
 
 import msgspec
 
+from .data import data_type, to_json_values
 from .errors import A2AError, InvalidParamsError, UsageError
 from .lifecycle import CLOSING, TaskState
 from .stamps import new_id
@@ -82,7 +83,7 @@ def _texts(parts: list[Part]) -> list[str]:
 
 
 def as_part(content: Any) -> Part:
-    """Text, bytes, a part, or anything with a JSON form (dict, Struct, dataclass) as a part."""
+    """Text, bytes, a part, or anything with a JSON form, such as a dict or a model, as a part."""
     if isinstance(content, str):
         return Part(text=content)
     if isinstance(content, Part):
@@ -90,8 +91,8 @@ def as_part(content: Any) -> Part:
     if isinstance(content, bytes | bytearray | memoryview):
         return Part(raw=bytes(content), media_type="application/octet-stream")
     try:
-        data = msgspec.to_builtins(content)
-    except (TypeError, RecursionError) as error:
+        data = to_json_values(content)
+    except (TypeError, ValueError, RecursionError) as error:
         raise UsageError(f"a {type(content).__name__} cannot be sent: {error}") from error
     return Part(data=NULL if data is None else data, media_type="application/json")
 
@@ -106,20 +107,9 @@ def as_parts(content: Any) -> list[Part]:
     return [as_part(content)]
 
 
-def _whole_floats_as_ints(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _whole_floats_as_ints(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_whole_floats_as_ints(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def convert_data(value: Any, kind: type[T]) -> T:
-    try:
-        return msgspec.convert(value, kind)
-    except msgspec.ValidationError:
-        # Protobuf peers hold every number as a float, so their 3 arrives as 3.0.
-        return msgspec.convert(_whole_floats_as_ints(value), kind)
+def bare_media_type(media_type: str) -> str:
+    """Without parameters such as the charset."""
+    return media_type.partition(";")[0].strip().lower()
 
 
 class _Content(Model, frozen=True):
@@ -138,11 +128,11 @@ class _Content(Model, frozen=True):
     def data(self, kind: type[T]) -> T: ...
     def data(self, kind: Any = Any) -> Any:
         """The first data part that fits `kind`, validated."""
-        problem = None
+        problem, reader = None, data_type(kind)
         for part in self._parts():
             if part.data is not None:
                 try:
-                    return convert_data(None if part.data is NULL else part.data, kind)
+                    return reader.convert(part.data)
                 except msgspec.ValidationError as error:
                     problem = problem or f"the data part does not fit: {error}"
         raise InvalidParamsError(problem or "a data part is required, and there is none")

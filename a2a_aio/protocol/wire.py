@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from . import v03
+from .data import dump_for_sending
 from .errors import VersionNotSupportedError
 from .model import Event, Message, Task, TaskStatusUpdateEvent, wrap
 from .operations import Operation
@@ -20,11 +21,11 @@ EXTENSIONS_HEADERS = ("A2A-Extensions", "X-A2A-Extensions")
 IDEMPOTENCY_HEADER = "Idempotency-Key"
 PUSH_TOKEN_HEADER = "X-A2A-Notification-Token"
 
-_encoder = msgspec.json.Encoder()
+_encoder = msgspec.json.Encoder(enc_hook=dump_for_sending)
 encode = _encoder.encode
 
 
-_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+_encode_sorted = msgspec.json.Encoder(enc_hook=dump_for_sending, order="sorted").encode
 
 
 def fingerprint(message: Message) -> str:

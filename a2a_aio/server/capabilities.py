@@ -6,9 +6,10 @@ from collections.abc import Iterable
 
 from multidict import MultiMapping, istr
 
+from ..auth.bearer import bearer_token
 from ..auth.caller import Caller
 from ..engine.budget import Reservation
-from ..engine.call import Call, is_id
+from ..engine.call import Call, Login, is_id
 from ..protocol import operations
 from ..protocol.card import AgentCard
 from ..protocol.errors import (
@@ -21,7 +22,7 @@ from ..protocol.errors import (
     UnsupportedOperationError,
     UsageError,
 )
-from ..protocol.model import Message, Part
+from ..protocol.model import Message, Part, bare_media_type
 from ..protocol.operations import Operation
 from ..protocol.wire import (
     EXTENSIONS_HEADERS,
@@ -37,7 +38,7 @@ from .card import LIBRARY_EXTENSIONS
 # A request's service parameters (3.2.6), such as HTTP headers. Their names match in any case.
 Headers = MultiMapping[str]
 
-_KEY = istr(IDEMPOTENCY_HEADER)
+_KEY, _AUTHORIZATION = istr(IDEMPOTENCY_HEADER), istr("Authorization")
 # What RFC 6750 allows inside a challenge's quotes.
 _QUOTABLE = frozenset(map(chr, range(0x20, 0x7F))) - {'"', "\\"}
 _NONE: frozenset[str] = frozenset()
@@ -60,12 +61,8 @@ def _modes_of(part: Part) -> tuple[str, ...]:
         kind, assumed = "file", "application/octet-stream"
     else:
         kind, assumed = "data", "application/json"
-    media_type = _bare(part.media_type or assumed)
+    media_type = bare_media_type(part.media_type or assumed)
     return media_type, f"{media_type.partition('/')[0]}/*", kind
-
-
-def _bare(media_type: str) -> str:
-    return media_type.partition(";")[0].strip().lower()
 
 
 class CapabilityChecks:
@@ -82,7 +79,7 @@ class CapabilityChecks:
         self.extensions = uris - LIBRARY_EXTENSIONS
         self._required = {each.uri for each in card.capabilities.extensions if each.required}
         of_skills = (mode for skill in card.skills for mode in skill.input_modes)
-        modes = {_bare(mode) for mode in (*card.default_input_modes, *of_skills)}
+        modes = {bare_media_type(mode) for mode in (*card.default_input_modes, *of_skills)}
         self._input_modes = set() if "*/*" in modes else modes
 
     def check_version(self, version: str) -> Wire:
@@ -118,7 +115,8 @@ class CapabilityChecks:
         key = headers.get(_KEY, "")
         tenant = tenant or self.tenant or ""
         extensions = self.activated(headers)
-        return Call(caller, owner, caller_key, wire.version, tenant, extensions, key, memory)
+        login = Login(bearer_token(headers.get(_AUTHORIZATION, ""))) if caller_key else None
+        return Call(caller, owner, caller_key, wire.version, tenant, extensions, key, memory, login)
 
     def check_message(self, message: Message, call: Call) -> None:
         if self._required and (missing := self._required - call.extensions):

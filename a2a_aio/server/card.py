@@ -27,6 +27,8 @@ from ..protocol.card import (
 )
 from ..protocol.errors import UsageError
 from ..protocol.identity import SERVER_EXTENSION, OurServer, our_server_in_card
+from ..protocol.skills import SKILLS_EXTENSION
+from ..skills import Skills
 from .card_fields import checked
 from .options import Options
 
@@ -34,7 +36,8 @@ _IDEMPOTENCY = AgentExtension(
     IDEMPOTENCY, "A send that repeats an Idempotency-Key header runs once."
 )
 # These hold whether or not a request activates them.
-LIBRARY_EXTENSIONS = frozenset({IDEMPOTENCY, SERVER_EXTENSION})
+LIBRARY_EXTENSIONS = frozenset({IDEMPOTENCY, SERVER_EXTENSION, SKILLS_EXTENSION})
+_OF_THE_ROUTE = (IDEMPOTENCY, SERVER_EXTENSION)
 _ANY_CONTENT = ["text/plain", "application/json", "*/*"]
 
 
@@ -62,6 +65,9 @@ def build_card(
     whole_agent = AgentSkill(id="default", name=name, description=description, tags=["general"])
     skills = options.get("skills") or card.skills or getattr(handler, "skills", None) or ()
     skills = [checked(each, AgentSkill, f"skills[{n}]") for n, each in enumerate(skills)]
+    if not isinstance(handler, Skills):
+        # The functions of a `Skills` fill in what is missing first.
+        skills = [_complete(skill) for skill in skills] or [whole_agent]
     return replace(
         card,
         name=name,
@@ -81,7 +87,7 @@ def build_card(
         or _ANY_CONTENT,
         default_output_modes=listed(options.get("output_modes") or card.default_output_modes)
         or _ANY_CONTENT,
-        skills=[_complete(skill) for skill in skills] or [whole_agent],
+        skills=skills,
     )
 
 
@@ -98,7 +104,8 @@ def for_hosts_route(card: AgentCard, passes_keys: bool) -> AgentCard:
     """
     promised = [_IDEMPOTENCY] if passes_keys else []
     server = replace(our_server_in_card(card) or OurServer(), heartbeat_seconds=None)
-    extensions = [*_own(card.capabilities.extensions), *promised, server.extension()]
+    kept = (each for each in card.capabilities.extensions if each.uri not in _OF_THE_ROUTE)
+    extensions = [*kept, *promised, server.extension()]
     return replace(card, capabilities=replace(card.capabilities, extensions=extensions))
 
 
@@ -108,7 +115,10 @@ def extend(public: AgentCard, extended: AgentCard) -> AgentCard:
         raise UsageError("`extended_card` must be an AgentCard, or an async function for one")
     extended = checked(extended, AgentCard, "extended_card")
     said = {name: value for name, value in asdict(extended).items() if value}
-    card = replace(public, **said | {"capabilities": public.capabilities})
+    return with_complete_skills(replace(public, **said | {"capabilities": public.capabilities}))
+
+
+def with_complete_skills(card: AgentCard) -> AgentCard:
     return replace(card, skills=[_complete(skill) for skill in card.skills])
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from time import monotonic
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from .._util.arguments import listed
+from ..auth import Public
 from ..engine.broadcast import Reader, Superseded
 from ..engine.budget import MemoryBudget
 from ..engine.call import Call
@@ -23,17 +25,19 @@ from ..engine.namespace import enroll, identity_of
 from ..protocol import operations
 from ..protocol.card import AgentCard
 from ..protocol.errors import InternalError, ProtocolError, StoreError, UsageError
-from ..protocol.model import wrap
+from ..protocol.model import Message, wrap
 from ..protocol.operations import Operation, SendMessageRequest, TaskPushNotificationConfig
 from ..protocol.stamps import new_id
 from ..protocol.wire import encode
 from ..push.configs import InlineConfig, PushConfigs
 from ..push.posting import Poster
 from ..push.sender import Sender
+from ..skills import Skills
 from ..stores import store_for
 from .capabilities import CapabilityChecks, challenge
 from .card import extend
 from .options import Options, seconds_of
+from .skill_checks import SkillChecks
 
 logger = logging.getLogger("a2a_aio.server")
 
@@ -54,6 +58,8 @@ class RequestHandler:
         if extended and not callable(extended):
             # A mistake in it fails now, and its skills may take modes that the public ones do not.
             held_to = replace(card, skills=[*card.skills, *extend(card, extended).skills])
+        auth = None if isinstance(options.get("auth"), Public) else options.get("auth")
+        self._skill_checks = SkillChecks(handler, held_to, auth)
         self.checks = CapabilityChecks(
             held_to, listed(options.get("versions")), options.get("tenant")
         )
@@ -80,9 +86,10 @@ class RequestHandler:
             stack.push_async_callback(store.close)
             await enroll(store, identity_of(self._handler, prefix), self._is_namespace_chosen)
             executions = Executions(
-                store, limits, self._is_open, is_durable(self._handler), self._concurrency
+                store, limits, self._is_open, _durability_of(self._handler), self._concurrency
             )
-            engine = Engine(self._with_loaders, executions, self._retention)
+            admit = self._skill_checks.admit_to_task if self._skill_checks.has_any else None
+            engine = Engine(self._with_loaders, executions, self._retention, admit)
             self._push_configs = PushConfigs(store, engine.finder, limits.max_push_configs)
             if self._poster:
                 sender = Sender(store, engine.scheduler, self._poster, limits.max_bytes_in_flight)
@@ -115,7 +122,7 @@ class RequestHandler:
         engine = self.running_engine or self.check_running()
         match operation:
             case operations.SEND:
-                return wrap(await engine.send(params, call, self._check_send(params, call)))
+                return wrap(await engine.send(*self._admitted(params, call)))
             case operations.GET:
                 return await engine.get(params, call)
             case operations.LIST:
@@ -137,17 +144,21 @@ class RequestHandler:
         engine = self.check_running()
         if operation is operations.SUBSCRIBE:
             return await engine.subscribe(params, call)
-        return await engine.stream(params, call, self._check_send(params, call))
+        return await engine.stream(*self._admitted(params, call))
 
-    def _check_send(self, request: SendMessageRequest, call: Call) -> InlineConfig | None:
-        """Gives the push notification config that came with the message, if one did."""
+    def _admitted(
+        self, request: SendMessageRequest, call: Call
+    ) -> tuple[SendMessageRequest, Call, InlineConfig | None]:
+        """A send as the engine takes it, with any push notification config that came in it."""
         self.checks.check_message(request.message, call)
+        if self._skill_checks.has_any:
+            request = self._skill_checks.admit(request, call.caller)
         if request.configuration and (
             config := request.configuration.task_push_notification_config
         ):
             self._check_config(config)
-            return InlineConfig(self._push_configs, config, call)
-        return None
+            return request, call, InlineConfig(self._push_configs, config, call)
+        return request, call, None
 
     def _check_config(self, config: TaskPushNotificationConfig) -> None:
         self.checks.check_offered(operations.CREATE_PUSH)
@@ -159,7 +170,9 @@ class RequestHandler:
             raise challenge(401, "the extended card is only for callers that log in")
         source = self._extended_card
         assert source is not None
-        return extend(self.card, await source(call.caller) if callable(source) else source)
+        card = extend(self.card, await source(call.caller) if callable(source) else source)
+        self._skill_checks.check_card(card)
+        return card
 
     def for_caller(self, error: Exception) -> ProtocolError:
         """The error as a caller may see it. What is not the protocol's own stays in the log."""
@@ -182,3 +195,9 @@ class RequestHandler:
         else:
             logger.warning("A request failed: %s", error)
         return Overloaded("the agent cannot reach its task store; try again later", 503, seconds)
+
+
+def _durability_of(handler: Handler) -> Callable[[Message], bool] | None:
+    if not is_durable(handler):
+        return None
+    return handler._is_durable_for if isinstance(handler, Skills) else lambda _: True

@@ -66,6 +66,8 @@ class Asked(msgspec.Struct, array_like=True, gc=False):
     history_length: int
     # In the history. None until it has come, and after a timeout.
     answer_position: int | None = None
+    # How many values the call had given to `ctx.remember` by then.
+    remembered: int = 0
 
 
 class CallState(msgspec.Struct, array_like=True, gc=False):
@@ -112,5 +114,5 @@ def asked(question: Checkpoint) -> Asked:
 
 def answered(question: Checkpoint, position: int | None, now: int) -> Checkpoint:
     """The end of an `ask`, with its answer's position in the history, or None after a timeout."""
-    value = msgspec.json.encode(Asked(asked(question).history_length, position))
+    value = msgspec.json.encode(replace(asked(question), answer_position=position))
     return replace(question, ended=now, value=msgspec.Raw(value))

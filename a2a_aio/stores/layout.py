@@ -98,6 +98,15 @@ class Entries(Model, frozen=True):
     entries: list[Entry]
 
 
+class Remembered(msgspec.Struct, array_like=True, gc=False):
+    """The body of a piece of memory: what one turn gave to `ctx.remember`."""
+
+    turn: int
+    # When the turn closed, which orders it among the turns of other tasks.
+    moment: int
+    items: list[msgspec.Raw]
+
+
 _decode_private = msgspec.json.Decoder(Private).decode
 
 

@@ -26,7 +26,7 @@ FINISHED = (UNLISTED, *sorted(STATE_CODES[state] for state in FINAL))
 START = (2**62, "")
 
 # The kinds of piece. Each is a bit, so that a read can ask for several.
-MESSAGES, OUTPUT, TIMELINE, STATE, STEPS = 1, 2, 4, 8, 16
+MESSAGES, OUTPUT, TIMELINE, STATE, STEPS, MEMORY = 1, 2, 4, 8, 16, 32
 HEAD_ONLY = 0
 
 

@@ -18,8 +18,8 @@ from ..protocol.sizes import artifact_bytes, message_bytes, task_bytes
 from ..protocol.wire import encode
 from .checkpoints import CallState, Checkpoint, Mark
 from .commits import MAX_COMMIT_BYTES
-from .layout import Entries, Entry, StoredTask, TaskEvent, private_of, state_code
-from .records import MESSAGES, OUTPUT, STATE, STEPS, TIMELINE, Append, Head, Piece, Save
+from .layout import Entries, Entry, Remembered, StoredTask, TaskEvent, private_of, state_code
+from .records import MEMORY, MESSAGES, OUTPUT, STATE, STEPS, TIMELINE, Append, Head, Piece, Save
 
 # A task that has ended by its first write is one row, up to this size.
 ONE_ROW_BYTES = 16 * 1024
@@ -231,6 +231,11 @@ class TaskLog:
         if self._private.state_at:
             self.drop(self._private.state_at)
         self._private.state_at = self._add(_Whole(STATE, json), len(json)) if json else 0
+
+    def add_memory(self, items: list[msgspec.Raw], now: int) -> None:
+        """Comes just before a closing status."""
+        body = encode(Remembered(self._private.turn, now, items))
+        self._add(_Whole(MEMORY, body), len(body))
 
     def pending_bytes(self) -> int:
         return sum(map(_size, self._pending.values()))

@@ -15,6 +15,7 @@ from ..._util.sessions import LoopSessions
 from ..._util.urls import http_url, origin, shown, url_as_given
 from ...auth import ClientCredentials, TokenValidator
 from ...auth.bearer import bearer_token
+from ...auth.caller import User
 from ...auth.fetching import NETWORK_ERRORS
 from ...protocol.errors import (
     A2AError,
@@ -93,6 +94,14 @@ def with_token(headers: Headers | None, auth_token: str | None) -> Headers | Non
     return {**(headers or {}), "Authorization": f"Bearer {bearer_token(token) or token}"}
 
 
+class UsersHeaders(dict[str, str]):
+    """The headers of a call on a user's behalf. Each request gets its token as it is made."""
+
+    def __init__(self, headers: Headers | None, user: User) -> None:
+        super().__init__(headers or {})
+        self.user = user
+
+
 class Http:
     """Every request goes through `request`, the one place that attaches credentials."""
 
@@ -153,9 +162,14 @@ class Http:
         if self.extension_headers and not is_card:
             protocol = {**protocol, **self.extension_headers}
         private = self._private | _checked(headers) if headers else self._private
+        user = headers.user if type(headers) is UsersHeaders else None
+        if user and ("authorization" in private or self.login.credentials is None):
+            raise UsageError(
+                "`on_behalf_of` needs a client with `credentials`, and with no token of its own"
+            )
         if "authorization" in private or self.login.credentials is None:
             return self._request(method, url, protocol, body, private, is_card)
-        return self._request_logged_in(method, url, protocol, body, private, is_card)
+        return self._request_logged_in(method, url, protocol, body, private, is_card, user)
 
     async def _request_logged_in(
         self,
@@ -165,17 +179,27 @@ class Http:
         body: bytes | None,
         private: dict[str, str],
         is_card: bool,
+        user: User | None,
     ) -> aiohttp.ClientResponse:
         login = self.login
         assert login.credentials is not None
+
+        def request(token: str) -> Awaitable[aiohttp.ClientResponse]:
+            headers = private | {"authorization": token} if token else private
+            return self._request(method, url, protocol, body, headers, is_card)
+
         # Cards are mostly public, and one may be what says where tokens come from.
-        token = {} if is_card else {"authorization": await login.authorization()}
-        response = await self._request(method, url, protocol, body, private | token, is_card)
-        if response.status != 401 or not (token or login.credentials.token_url):
-            return response
-        response.release()
-        token = {"authorization": await login.authorization(token.get("authorization", ""))}
-        return await self._request(method, url, protocol, body, private | token, is_card)
+        token = "" if is_card else await login.authorization(user)
+        response = await request(token)
+        if response.status == 401 and (token or login.credentials.token_url):
+            response.release()
+            return await request(await login.authorization(user, token))
+        if response.status == 403 and not user:
+            wider = await login.widened(response.headers.get("WWW-Authenticate", ""))
+            if wider and wider != token:
+                response.release()
+                return await request(wider)
+        return response
 
     async def _request(
         self,

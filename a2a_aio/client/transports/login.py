@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import aiohttp
 from yarl import URL
 
 from ...auth import ClientCredentials, TokenError, TokenValidator
 from ...auth.bearer import bearer_token
+from ...auth.caller import User
 from ...auth.credentials import expiry_of
 from ...auth.fetching import lending
 from ...protocol.card import AgentCard
 from ...protocol.errors import TransportError, UsageError
+
+_SCOPES_ASKED = re.compile(r'error="insufficient_scope".*\bscope="([^"]+)"')
 
 
 @contextmanager
@@ -52,7 +56,7 @@ class Login:
         if expiry_of(token) <= time.time():
             raise TokenError("the token has expired")
 
-    async def authorization(self, refused: str = "") -> str:
+    async def authorization(self, user: User | None = None, refused: str = "") -> str:
         """From the client credentials. `refused` is the header that has just got a 401."""
         assert self.credentials is not None and self.get_card is not None
         with _before_the_request():
@@ -60,8 +64,26 @@ class Login:
                 self._from_card = self._flow_in(await self.get_card())
             url, scopes = self._from_card or (None, ())
             with lending(self._session):
-                token = await self.credentials.token(url, scopes, refused=bearer_token(refused))
-        return f"Bearer {token}"
+                credentials, spent = self.credentials, bearer_token(refused)
+                if user:
+                    return f"Bearer {await credentials._token_for(user, url, spent)}"
+                return f"Bearer {await credentials.token(url, scopes, refused=spent)}"
+
+    async def widened(self, challenge: str) -> str | None:
+        """A token with the scopes that a 403 asks for, as a skill may, if they are ours to have.
+
+        Only for scopes that came from the card. Those that the user has chosen stand.
+        """
+        asked = _SCOPES_ASKED.search(challenge)
+        if not (asked and self._from_card and self.credentials) or self.credentials.scopes:
+            return None
+        url, scopes = self._from_card
+        wider = tuple(dict.fromkeys([*scopes, *asked[1].split()]))
+        with suppress(TokenError), _before_the_request(), lending(self._session):
+            token = await self.credentials.token(url, wider)
+            self._from_card = url, wider
+            return f"Bearer {token}"
+        return None
 
     def _flow_in(self, card: AgentCard) -> tuple[URL, tuple[str, ...]]:
         problem = "the agent's card names no token URL, so give the credentials a `token_url`"

@@ -6,10 +6,12 @@ from ..._util.arguments import listed, url_path
 from ...engine.context import Handler
 from ...protocol.card import IDEMPOTENCY
 from ...protocol.identity import SERVER_HEADER, OurServer
+from ...skills import Skills
 from ...stores import is_in_memory
-from ..card import build_card, extensions_of, with_security
+from ..card import build_card, extensions_of, with_complete_skills, with_security
 from ..handler import RequestHandler
 from ..options import Options, seconds_of
+from ..skill_checks import with_typed_skills
 from .connections import Connections
 from .discovery import Cards, base_of
 from .gate import Gate
@@ -35,6 +37,8 @@ class HttpAgent:
         urls = [*listed(url), *(interface.url for interface in card.supported_interfaces)]
         self.gate = Gate(options.get("auth"), urls, self.origins)
         card = with_security(card, self.gate.validator, options.get("token_url"))
+        if isinstance(handler, Skills):
+            card = with_complete_skills(with_typed_skills(card, handler))
         self.handler = RequestHandler(handler, options, card, self.gate.is_open)
         self.cards = Cards(
             card,

@@ -1,0 +1,89 @@
+"""What a conversation's turns have remembered. Each turn's share is a piece of its own task."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from ..protocol.data import data_type, encode_for_storing
+from ..protocol.errors import UsageError
+from ..stores.layout import Remembered
+from ..stores.records import EVERY_STATE, MEMORY, START, Query
+from .endings import TaskFailed
+from .execution import Execution
+
+_TASKS_PER_PAGE = 200
+
+_decode = msgspec.json.Decoder(Remembered).decode
+
+
+class Memory:
+    """One call's view of it. `turn` is the one in which that call began."""
+
+    def __init__(self, execution: Execution, turn: int) -> None:
+        self._execution = execution
+        self._turn = turn
+        self._own: list[Raw] = []
+        self._own_bytes = self._recalled_bytes = 0
+
+    def remember(self, value: Any, stored_already: int) -> None:
+        """A durable handler's rerun gives again the values that its earlier turns have stored."""
+        try:
+            json = encode_for_storing(value)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise UsageError(f"ctx.remember takes only what has a JSON form: {error}") from error
+        self._check_size(self._recalled_bytes + self._own_bytes + len(json))
+        self._own_bytes += len(json)
+        self._own.append(Raw(json))
+        if len(self._own) > stored_already:
+            self._execution.remember(self._own[-1])
+
+    async def recall(self, kind: Any, last: int | None) -> list[Any]:
+        if not (last is None or (type(last) is int and last >= 0)):
+            raise UsageError("`last` must be a count, or None")
+        decode = data_type(kind, is_stored=True).decode
+        items = [item for each in await self._stored(last) for item in each.items] + self._own
+        if last is not None:
+            items = items[-last:] if last else []
+        try:
+            return [decode(item) for item in items]
+        except msgspec.ValidationError as error:
+            raise UsageError(f"what was remembered is not a {kind}: {error}") from error
+
+    async def _stored(self, last: int | None) -> list[Remembered]:
+        """Oldest first. With `last`, it reads no further back than it must."""
+        execution, store = self._execution, self._execution.shared.store
+        found: list[Remembered] = []
+        size, before = 0, START
+        page_size = _TASKS_PER_PAGE if last is None else min(last + 1, _TASKS_PER_PAGE)
+        while True:
+            context_id = execution.task.context_id
+            query = Query(execution.owner, page_size, context_id, EVERY_STATE, before=before)
+            positions = (await store.page(query)).positions
+            async for record in store.load_each([task_id for _, task_id in positions], MEMORY):
+                for piece in sorted(record.pieces, key=lambda piece: piece.position):
+                    each = _decode(piece.body)
+                    # This call's own share comes from its run, so that every run sees the same.
+                    if record.head.id != execution.task.id or each.turn < self._turn:
+                        found.append(each)
+                        size += sum(map(len, each.items))
+                if last is None:
+                    self._check_size(size)
+            if len(positions) < page_size:
+                break
+            before = positions[-1]
+            # No task further on has changed since, so none has remembered anything later.
+            newest = sum(len(each.items) for each in found if each.moment >= before[0])
+            if last is not None and newest >= last:
+                break
+        self._recalled_bytes = size if last is None else 0
+        return sorted(found, key=lambda each: each.moment)
+
+    def _check_size(self, size: int) -> None:
+        if size > (limit := self._execution.shared.limits.max_memory_bytes):
+            raise TaskFailed(
+                f"This conversation's memory has passed the limit of {limit} bytes "
+                "(max_memory_bytes)."
+            )

@@ -1,0 +1,177 @@
+"""Users' own types as JSON and back: Structs, dataclasses, pydantic models and plain values.
+
+pydantic is optional. It is imported only for a type of its own, by which time it is loaded anyway.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import typing
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, Literal
+
+import msgspec
+from msgspec import ValidationError, inspect
+
+from .errors import UsageError
+
+Schema = dict[str, Any]
+Direction = Literal["validation", "serialization"]
+
+_PYDANTIC_MODULES = ("pydantic", "annotated_types")
+_DEFINITIONS = "$defs"
+# Of the many that one wrong list can cause.
+_PROBLEMS_NAMED = 5
+
+
+def is_pydantic_model(kind: Any) -> bool:
+    return isinstance(kind, type) and hasattr(kind, "__pydantic_validator__")
+
+
+def is_record_type(kind: Any) -> bool:
+    """Whether it is a class with named fields."""
+    if not isinstance(kind, type):
+        return False
+    return (
+        issubclass(kind, msgspec.Struct)
+        or dataclasses.is_dataclass(kind)
+        or is_pydantic_model(kind)
+    )
+
+
+def needs_pydantic(kind: Any) -> bool:
+    """Whether an annotation names one of pydantic's models, types or constraints."""
+    module = (kind if isinstance(kind, type) else type(kind)).__module__
+    return (
+        module.startswith(_PYDANTIC_MODULES)
+        or is_pydantic_model(kind)
+        or any(map(needs_pydantic, typing.get_args(kind)))
+    )
+
+
+def _dump(value: Any, **options: bool) -> Any:
+    if serializer := getattr(type(value), "__pydantic_serializer__", None):
+        return serializer.to_python(value, mode="json", **options)
+    kind: Any = type(value)
+    if needs_pydantic(kind):
+        return _adapter(kind).dump_python(value, mode="json")
+    raise TypeError(f"objects of type {type(value).__name__} have no JSON form")
+
+
+# As msgspec's `enc_hook`. Others see a model under its aliases, and with its computed fields.
+dump_for_sending = partial(_dump, by_alias=True)
+# For a value that we read back ourselves, which an alias that goes only one way would spoil.
+dump_for_storing = partial(_dump, by_alias=False, round_trip=True)
+
+to_json_values: Callable[[Any], Any] = partial(msgspec.to_builtins, enc_hook=dump_for_sending)
+encode_for_storing = msgspec.json.Encoder(enc_hook=dump_for_storing).encode
+_encode = msgspec.json.Encoder(enc_hook=dump_for_sending).encode
+
+
+@lru_cache(maxsize=1024)
+def _adapter(kind: Any) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
+
+
+def _validate(kind: Any, is_stored: bool, json: Any) -> Any:
+    """From JSON, since a strict model takes a date as text only from there."""
+    adapter = _adapter(kind)
+    options = {"by_alias": False, "by_name": True} if is_stored else {}
+    try:
+        return adapter.validate_json(bytes(json), **options)
+    except ValueError as error:
+        problems = error.errors()[:_PROBLEMS_NAMED]  # type: ignore[attr-defined]
+        raise ValidationError("; ".join(map(_describe, problems))) from None
+
+
+def _describe(problem: dict[str, Any]) -> str:
+    """As msgspec words it. The input is left out, since it may be a secret."""
+    path = "".join(f"[{at}]" if isinstance(at, int) else f".{at}" for at in problem["loc"])
+    return f"{problem['msg']} - at `${path}`" if path else str(problem["msg"])
+
+
+def _check_readable(info: Any, seen: set[int]) -> None:
+    """msgspec would find a class that it cannot make only in some value, and blame the value."""
+    if id(info) in seen:
+        return
+    seen.add(id(info))
+    if isinstance(info, inspect.CustomType):
+        if not (info.cls is object or needs_pydantic(info.cls)):
+            raise TypeError(f"{info.cls.__qualname__} is no Struct, dataclass or pydantic model")
+    elif isinstance(info, inspect.Type | inspect.Field | tuple):
+        for inner in info if isinstance(info, tuple) else msgspec.structs.astuple(info):
+            _check_readable(inner, seen)
+
+
+def _whole_floats_as_ints(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _whole_floats_as_ints(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_whole_floats_as_ints(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+class DataType:
+    """Reads one annotation. A value that does not fit raises `msgspec.ValidationError`."""
+
+    def __init__(self, kind: Any, is_stored: bool) -> None:
+        self._kind = kind
+        self._is_stored = is_stored
+        self.decode: Callable[[Any], Any]
+        if needs_pydantic(kind):
+            _adapter(kind).rebuild()
+            self.decode = partial(_validate, kind, is_stored)
+        else:
+            _check_readable(inspect.type_info(kind), set())
+            self.decode = msgspec.json.Decoder(kind, dec_hook=self._read_within).decode
+
+    def _read_within(self, kind: Any, value: Any) -> Any:
+        return value if kind is object else _validate(kind, self._is_stored, _encode(value))
+
+    def convert(self, value: Any) -> Any:
+        """The result shares nothing with `value`, which may be part of a task's history."""
+        try:
+            return self.decode(_encode(value))
+        except ValidationError:
+            # Protobuf peers hold every number as a float, so their 3 arrives as 3.0.
+            return self.decode(_encode(_whole_floats_as_ints(value)))
+
+    def schema(self, direction: Direction) -> Schema:
+        """With the type itself at the top, where tools for an LLM must have it."""
+        schema = _schema_of(self._kind, direction)
+        definitions = schema.pop(_DEFINITIONS, {})
+        if reference := schema.pop("$ref", None):
+            name = reference.rpartition("/")[2]
+            schema = definitions[name] | schema
+            if _encode(reference) not in _encode(definitions):
+                del definitions[name]
+        return schema | ({_DEFINITIONS: definitions} if definitions else {})
+
+
+def _schema_of(kind: Any, direction: Direction) -> Schema:
+    if needs_pydantic(kind):
+        return dict(_adapter(kind).json_schema(mode=direction))
+    definitions: Schema = {}
+
+    def within(inner: Any) -> Schema:
+        schema = _schema_of(Any if inner is object else inner, direction)
+        definitions.update(schema.pop(_DEFINITIONS, {}))
+        return schema
+
+    schema = msgspec.json.schema(kind, schema_hook=within)
+    return schema | {_DEFINITIONS: definitions | schema.get(_DEFINITIONS, {})}
+
+
+_data_type = lru_cache(maxsize=1024)(DataType)
+
+
+def data_type(kind: Any, is_stored: bool = False) -> DataType:
+    """Raises `UsageError` for a type that no JSON could fit, which is no caller's fault."""
+    try:
+        return _data_type(kind, is_stored)
+    except (TypeError, NameError, RuntimeError) as error:
+        name = kind.__qualname__ if type(kind) is type else kind
+        raise UsageError(f"the type {name} cannot be read from JSON: {error}") from error

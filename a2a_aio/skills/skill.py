@@ -1,0 +1,103 @@
+"""One function as a skill."""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from collections.abc import Callable, Iterable
+from typing import Any, TypedDict, Unpack
+
+from .._util.arguments import listed
+from ..auth.bearer import scope_names
+from ..engine.context import Context
+from ..protocol.card import AgentSkill
+from ..protocol.errors import ProtocolError, UsageError
+from ..protocol.model import Message
+from ..protocol.skills import SkillSchemas
+from .inputs import Inputs
+from .outputs import Outputs
+
+
+class SkillOptions(TypedDict, total=False):
+    id: str
+    name: str
+    description: str
+    tags: Iterable[str]
+    examples: Iterable[str]
+    scopes: Iterable[str]
+    default: bool
+    input_modes: Iterable[str]
+    output_modes: Iterable[str]
+
+
+def _signature_of(function: Callable[..., Any], nearby: dict[str, Any]) -> inspect.Signature:
+    """With annotations that are text turned into types."""
+    signature = inspect.signature(function)
+    try:
+        hints = typing.get_type_hints(function, localns=nearby, include_extras=True)
+    except NameError as error:
+        raise UsageError(f"{error}; define or import its types before it") from error
+    parameters = signature.parameters.values()
+    return signature.replace(
+        parameters=[it.replace(annotation=hints.get(it.name, it.empty)) for it in parameters],
+        return_annotation=hints.get("return", Any),
+    )
+
+
+class Skill:
+    """`nearby` holds the local names that its annotations may use."""
+
+    def __init__(
+        self, function: Callable[..., Any], nearby: dict[str, Any], **options: Unpack[SkillOptions]
+    ) -> None:
+        self.function = function
+        self.id = options.get("id") or getattr(function, "__name__", "")
+        try:
+            self._read(function, nearby, options)
+        except (UsageError, TypeError) as error:
+            raise UsageError(f"the skill {self.id or function!r}: {error}") from error
+
+    def _read(
+        self, function: Callable[..., Any], nearby: dict[str, Any], options: SkillOptions
+    ) -> None:
+        if unknown := options.keys() - SkillOptions.__annotations__.keys():
+            known = ", ".join(SkillOptions.__annotations__)
+            raise UsageError(f"there is no option `{min(unknown)}`; use {known}")
+        forms = (function, inspect.unwrap(function))
+        if not any(inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f) for f in forms):
+            raise UsageError("it must be an `async def` function")
+        self.scopes = scope_names(options.get("scopes"))
+        signature = _signature_of(function, nearby)
+        modes = listed(options.get("input_modes"))
+        self.inputs = Inputs(self.id, signature.parameters.values(), modes)
+        self._outputs = Outputs(self.id, signature.return_annotation)
+        self.schemas = SkillSchemas(
+            self.inputs.schema, self._outputs.schema, self.inputs.needs_file
+        )
+        self.in_card = AgentSkill(
+            id=self.id,
+            name=options.get("name") or self.id,
+            description=options.get("description") or inspect.getdoc(function) or "",
+            tags=listed(options.get("tags")),
+            examples=listed(options.get("examples")),
+            input_modes=self.inputs.modes,
+            output_modes=listed(options.get("output_modes")) or self._outputs.modes,
+        )
+
+    def arguments_in(self, message: Message) -> dict[str, Any]:
+        try:
+            return self.inputs.read(message)
+        except ProtocolError as error:
+            problem = f"the message does not fit the skill {self.id!r}: {error}"
+            raise type(error)(problem) from None
+
+    async def call(self, ctx: Context, arguments: dict[str, Any]) -> Any:
+        if name := self.inputs.context_name:
+            arguments[name] = ctx
+        result, outputs = self.function(**arguments), self._outputs
+        if not inspect.isasyncgen(result):
+            result = await result
+        if not outputs.is_checked:
+            return result
+        is_stream = hasattr(result, "__aiter__")
+        return outputs.checked_stream(result) if is_stream else outputs.checked(result)
