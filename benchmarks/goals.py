@@ -24,12 +24,13 @@ from .servers import (
     ON_REDIS,
     OURS,
     SERVERS,
+    TYPED,
     Server,
     ours_with,
     ours_with_a_token,
 )
 from .steps import EngineSteps, Sleepers, Steps, Waking
-from .workloads import Fanout, Get, Idle, Send, Streams, Workload
+from .workloads import Fanout, Get, Idle, Send, Streams, TypedSend, Workload
 
 
 class Case(NamedTuple):
@@ -198,6 +199,15 @@ GOALS: dict[str, Race | StepRace | Comparison | Bound] = {
             at_most=1.1,
         )
         for name, workload in [("tokens", TOKENS), ("burst", replace(BURST, times=10))]
+    },
+    **{
+        name: Comparison(
+            f"a typed send that {how} its skill, against a plain send of text",
+            subject=Case(TYPED, TypedSend(SEND.calls, skill)),
+            baseline=Case(OURS, SEND),
+            at_most=1.15,
+        )
+        for name, how, skill in [("typed", "names", "echo"), ("routed", "does not name", None)]
     },
     "linear": _linear(OURS, "SQLite"),
     "memory-linear": _linear(ON_MEMORY, "memory"),

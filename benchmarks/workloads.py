@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 from uuid import uuid4
 
 from a2a_aio.bench import (
@@ -80,6 +80,29 @@ class Send(Workload):
             lambda index, answer: expect_completed(answer, texts[index]),
             concurrency=AT_A_TIME,
         )
+        return await cpu_microseconds(server, load, self.calls)
+
+    def warm_up(self) -> list[Workload]:
+        return [replace(self, calls=WARM_UP_CALLS)]
+
+
+@dataclass(frozen=True)
+class TypedSend(Workload):
+    """A data part in and one out. With no `skill`, the server has to find it."""
+
+    unit = "µs a call"
+    calls: int
+    skill: str | None
+
+    async def measure(self, server: Running) -> float:
+        orders = [{"text": f"Hello, number {index}", "count": index} for index in range(self.calls)]
+
+        def check(index: int, answer: Any) -> None:
+            if expect_completed(answer, "").data() != orders[index]:
+                raise WrongAnswer(f"the order {index} came back changed")
+
+        requests = [server.target.send(order, skill=self.skill) for order in orders]
+        load = call_many(server.target, requests, check, concurrency=AT_A_TIME)
         return await cpu_microseconds(server, load, self.calls)
 
     def warm_up(self) -> list[Workload]:

@@ -23,6 +23,7 @@ PRINTS = {
     "embedded": ["POST /clerk/a2a", "2 leeks are left", '{"leeks": 2,'],
     "flow": ["For how many?", "Leek soup for four. Approved."],
     "long_job": ["Hung up", "Baking", "The bread is ready.", "heartbeats kept"],
+    "office": ["Invoice(order='A1', cents=1800)", "need a manager", "approved_by='the day"],
     "teams": ["Soup of leeks and potatoes for four, no onions."],
     "webhooks": ["The webhook heard: completed", "Delivered the soup."],
 }

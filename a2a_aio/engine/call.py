@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
@@ -38,6 +39,8 @@ class Call(msgspec.Struct, frozen=True, gc=False):
     memory: Reservation
     # None for an anonymous caller.
     login: Login | None = None
+    # What the handler has made of a new task's message, while it checked that.
+    prepared: Any = None
 
     def failure_after_taking(self, error: StoreError) -> Exception:
         """`Retry-After` says that nothing has run, so without a key this answer has none."""

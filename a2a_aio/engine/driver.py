@@ -141,8 +141,7 @@ def _emit(execution: Execution, out: Output, item: Any, is_last: bool) -> None:
             _emit(execution, out, each, is_last=False)
     elif item is not None and execution.phase is _RUNNING:
         task, limits = execution.task, execution.shared.limits
-        update = output.artifact_update(item, task.id, task.context_id)
-        out.add_update(output.checked_update(update, limits.max_nesting))
+        out.add_update(output.artifact_update(item, task.id, task.context_id, limits.max_nesting))
 
 
 def _crash(execution: Execution, error: BaseException) -> None:

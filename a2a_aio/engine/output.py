@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from ..protocol.errors import InvalidParamsError, UsageError
-from ..protocol.model import Artifact, Message, Role, TaskArtifactUpdateEvent, as_parts
+from ..protocol.model import (
+    NOT_DATA,
+    NULL,
+    Artifact,
+    Message,
+    Part,
+    Role,
+    TaskArtifactUpdateEvent,
+    as_parts,
+    is_list_of_parts,
+)
 from ..protocol.reading import nests_deeper, read
 from ..protocol.wire import encode
 
@@ -15,23 +28,29 @@ M = TypeVar("M", Message, TaskArtifactUpdateEvent)
 
 # An event or a task puts its own levels around the content.
 _WRAPPING_LEVELS = 8
+# Of those, an artifact update takes four.
+_LEVELS_LEFT_FOR_DATA = _WRAPPING_LEVELS - 4
+_NOT_DATA = (*NOT_DATA, Artifact, TaskArtifactUpdateEvent)
 
 
 def checked_copy(value: M, max_nesting: int) -> M:
-    """A copy that the handler cannot change later.
+    """A copy that the handler cannot change later."""
+    copy: M = _through_json(value, partial(read, kind=type(value)), max_nesting + _WRAPPING_LEVELS)
+    return copy
 
-    Going through JSON finds what cannot be sent now, while the fault is still the handler's.
-    """
+
+def _through_json(value: Any, decode: Callable[[bytes], Any], levels: int) -> Any:
+    """Finds what cannot be sent now, while the fault is still the handler's."""
     try:
         json = encode(value)
-        if nests_deeper(json, max_nesting + _WRAPPING_LEVELS):
-            raise UsageError(f"it nests deeper than the limit of {max_nesting} levels")
-        return read(json, type(value))
+        if nests_deeper(json, levels):
+            raise UsageError("it nests deeper than the limit (max_nesting)")
+        return decode(json)
     except (TypeError, ValueError, RecursionError, InvalidParamsError) as error:
         raise UsageError(f"the handler's output cannot be sent: {error}") from error
 
 
-def checked_update(event: TaskArtifactUpdateEvent, max_nesting: int) -> TaskArtifactUpdateEvent:
+def _checked_update(event: TaskArtifactUpdateEvent, max_nesting: int) -> TaskArtifactUpdateEvent:
     """As `checked_copy`, but files cannot change or fail, so they are spared base64."""
     parts = event.artifact.parts
     files = {n: part.raw for n, part in enumerate(parts) if type(getattr(part, "raw", 0)) is bytes}
@@ -51,8 +70,17 @@ def holds_artifacts(item: Any) -> bool:
     return isinstance(item, list | tuple) and any(isinstance(each, kinds) for each in item)
 
 
-def artifact_update(item: Any, task_id: str, context_id: str | None) -> TaskArtifactUpdateEvent:
-    """Output other than plain text, as an artifact of its own."""
+def artifact_update(
+    item: Any, task_id: str, context_id: str | None, max_nesting: int
+) -> TaskArtifactUpdateEvent:
+    """Output other than plain text, as an artifact of its own that the handler cannot change."""
+    if not (isinstance(item, _NOT_DATA) or is_list_of_parts(item)):
+        # The commonest kind needs only its data copied, and not all that we put around it.
+        data = _through_json(item, msgspec.json.decode, max_nesting + _LEVELS_LEFT_FOR_DATA)
+        part = Part(data=NULL if data is None else data, media_type="application/json")
+        return TaskArtifactUpdateEvent(
+            task_id=task_id, context_id=context_id, artifact=Artifact(parts=[part]), last_chunk=True
+        )
     if isinstance(item, TaskArtifactUpdateEvent):
         event = item
     else:
@@ -60,7 +88,7 @@ def artifact_update(item: Any, task_id: str, context_id: str | None) -> TaskArti
         event = TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True)
     if not event.artifact.parts:
         raise UsageError("an artifact needs at least one part")
-    return replace(event, task_id=task_id, context_id=context_id)
+    return _checked_update(replace(event, task_id=task_id, context_id=context_id), max_nesting)
 
 
 def agent_message(

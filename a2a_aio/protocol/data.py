@@ -129,7 +129,11 @@ class DataType:
             self.decode = msgspec.json.Decoder(kind, dec_hook=self._read_within).decode
 
     def _read_within(self, kind: Any, value: Any) -> Any:
-        return value if kind is object else _validate(kind, self._is_stored, _encode(value))
+        try:
+            return value if kind is object else _validate(kind, self._is_stored, _encode(value))
+        except ValidationError as error:
+            # To this kind of error, msgspec adds where the model stands.
+            raise ValueError(f"({error})") from None
 
     def convert(self, value: Any) -> Any:
         """The result shares nothing with `value`, which may be part of a task's history."""

@@ -97,14 +97,19 @@ def as_part(content: Any) -> Part:
     return Part(data=NULL if data is None else data, media_type="application/json")
 
 
+# Content of these kinds is a part as it stands. Any other is text or data.
+NOT_DATA = (Part, bytes, bytearray, memoryview)
+
+
+def is_list_of_parts(content: Any) -> bool:
+    """A list that holds a part or a file is. One of plain JSON is a single data part."""
+    return isinstance(content, list | tuple) and any(isinstance(it, NOT_DATA) for it in content)
+
+
 def as_parts(content: Any) -> list[Part]:
-    """A list that holds a part or a file is a list of parts. One of plain JSON is a data part."""
     if type(content) is str:
         return [Part(content)]
-    kinds = (Part, bytes, bytearray, memoryview)
-    if isinstance(content, list | tuple) and any(isinstance(item, kinds) for item in content):
-        return list(map(as_part, content))
-    return [as_part(content)]
+    return list(map(as_part, content)) if is_list_of_parts(content) else [as_part(content)]
 
 
 def bare_media_type(media_type: str) -> str:

@@ -152,7 +152,7 @@ class RequestHandler:
         """A send as the engine takes it, with any push notification config that came in it."""
         self.checks.check_message(request.message, call)
         if self._skill_checks.has_any:
-            request = self._skill_checks.admit(request, call.caller)
+            request, call = self._skill_checks.admit(request, call)
         if request.configuration and (
             config := request.configuration.task_push_notification_config
         ):

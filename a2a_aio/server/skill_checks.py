@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 
 from ..auth import TokenValidator
 from ..auth.caller import Caller
+from ..engine.call import Call
 from ..protocol.card import AgentCard, AgentSkill, SecurityRequirement, StringList
 from ..protocol.errors import InvalidParamsError, UsageError
 from ..protocol.model import Message
@@ -114,24 +115,25 @@ class SkillChecks:
             if self._needs_of(skill, card) not in ([], held):
                 raise _unenforceable(skill.id)
 
-    def admit(self, request: SendMessageRequest, caller: Caller) -> SendMessageRequest:
+    def admit(self, request: SendMessageRequest, call: Call) -> tuple[SendMessageRequest, Call]:
         """A new task's message gets the id of its skill, and so the task stays with that."""
         message = request.message
         if self._typed is None:
-            self._check_caller(self._shared_skill, caller)
+            self._check_caller(self._shared_skill, call.caller)
         elif not message.task_id:
             name = _skill_named(request)
-            skill = self._typed._choose(message, name)
-            self._check_caller(skill.id, caller)
-            skill.arguments_in(message)
+            skill, arguments = self._typed._choose(message, name)
+            if self._needs:
+                self._check_caller(skill.id, call.caller)
+            call = replace(call, prepared=(skill, arguments or skill.arguments_in(message)))
             if name is None or SKILL_ID not in (message.metadata or ()):
-                return replace(request, message=for_skill(message, skill.id))
-        return request
+                request = replace(request, message=for_skill(message, skill.id))
+        return request, call
 
     def admit_to_task(self, first: Message, request: SendMessageRequest, caller: Caller) -> None:
         """For a later message, which the engine has found the task of."""
         if self._typed:
-            skill = self._typed._choose(first, (first.metadata or {}).get(SKILL_ID))
+            skill, _ = self._typed._choose(first, (first.metadata or {}).get(SKILL_ID))
             if _skill_named(request) not in (None, skill.id):
                 raise InvalidParamsError(
                     f"this task is with the skill {skill.id!r}; leave out `taskId` to use another"

@@ -124,6 +124,9 @@ class Inputs:
                 fields[0].annotation if self._is_whole else _record_of(skill, fields)
             )
             self.schema = self._data.schema("validation")
+        # None for a mapping, which takes any.
+        known = self.schema.get("properties") if self.schema else ()
+        self._fields = None if known is None else frozenset(known)
         # The one parameter that a message of plain text can fill.
         needed = [each for each in fields if each.default is Parameter.empty]
         is_text = len(needed) == 1 and bare(needed[0].annotation) is str
@@ -140,22 +143,18 @@ class Inputs:
         """Whether the message has data or a file that looks meant for these parameters."""
         if self._file_modes and any(_admits(self._file_modes, each) for each in message.files):
             return True
-        return self._data is not None and any(
-            isinstance(part.data, dict) and self._knows(part.data, any) for part in message.parts
-        )
+        for part in message.parts if self._data else ():
+            if type(data := part.data) is dict and (
+                self._fields is None or not data or not self._fields.isdisjoint(data)
+            ):
+                return True
+        return False
 
     def uses_all_of(self, message: Message) -> bool:
         """Whether it would pass over no field and no file."""
-        objects = (part.data for part in message.parts if isinstance(part.data, dict))
-        return all(self._knows(data, all) for data in objects) and all(
-            _admits(self._file_modes, file) for file in message.files
-        )
-
-    def _knows(self, data: dict[str, Any], how_many: Any) -> bool:
-        if self.schema is None:
-            return False
-        known = self.schema.get("properties")
-        return known is None or not data or bool(how_many(key in known for key in data))
+        keys = {key for part in message.parts if type(part.data) is dict for key in part.data}
+        takes_files = all(_admits(self._file_modes, file) for file in message.files)
+        return takes_files and (self._fields is None or keys <= self._fields)
 
     def read(self, message: Message) -> dict[str, Any]:
         """The arguments by name. Raises a `ProtocolError` that says what is wrong."""

@@ -10,9 +10,10 @@ from typing import Any
 
 import msgspec
 
-from ..protocol.data import data_type, is_pydantic_model, to_json_values
+from ..protocol.data import data_type, is_pydantic_model
 from ..protocol.errors import UsageError
 from ..protocol.model import Artifact, Message, Part, TaskArtifactUpdateEvent
+from ..protocol.wire import encode
 from .annotations import alternatives, bare
 
 _JSON, _ANY = "application/json", "*/*"
@@ -46,7 +47,7 @@ class Outputs:
         self._skill = skill
         items = [_item_type(each) for each in alternatives(annotation)]
         kinds = [kind for item in items for kind in alternatives(item)]
-        self.is_checked = Any not in kinds
+        self._is_checked = Any not in kinds
         others = [kind for kind in kinds if kind in _OTHER_OUTPUT]
         lists = [kind for kind in kinds if _is_list_of_parts(kind)]
         data = [kind for kind in kinds if kind not in others and kind not in lists]
@@ -55,15 +56,22 @@ class Outputs:
         # A model was validated as it was made, and its JSON need not read back as it.
         self._models = [kind for kind in data if is_pydantic_model(kind)]
         self._data = self.schema = None
-        if data and self.is_checked:
+        if data and self._is_checked:
             # A lone type keeps the constraints of its `Annotated`.
             whole = _item_type(annotation) if len(kinds) == 1 else reduce(operator.or_, data)
             self._data = data_type(whole)
             self.schema = self._data.schema("serialization")
         modes = [_JSON] * bool(data) + [_OTHER_OUTPUT[it] for it in others] + [_ANY] * bool(lists)
-        self.modes = list(dict.fromkeys(filter(None, modes))) if self.is_checked else []
+        self.modes = list(dict.fromkeys(filter(None, modes))) if self._is_checked else []
 
-    def checked(self, item: Any) -> Any:
+    def checked_result(self, result: Any) -> Any:
+        if not self._is_checked:
+            return result
+        return (
+            self._checked_stream(result) if hasattr(result, "__aiter__") else self._checked(result)
+        )
+
+    def _checked(self, item: Any) -> Any:
         """Data keeps only the fields that the annotation has, as the card has promised."""
         if isinstance(item, self._passing):
             return item
@@ -72,7 +80,8 @@ class Outputs:
             try:
                 is_valid = type(item) in self._models
                 value = item if is_valid else self._data.convert(self._fields_of(item))
-                return Part(data=to_json_values(value), media_type=_JSON)
+                # As JSON, so that data which is a string is not taken for text.
+                return msgspec.Raw(encode(value)) if isinstance(value, str | bytes) else value
             except (msgspec.ValidationError, TypeError) as error:
                 problem = str(error)
         raise UsageError(
@@ -86,10 +95,10 @@ class Outputs:
             return base.__pydantic_serializer__.to_python(item, mode="json", by_alias=True)
         return item
 
-    async def checked_stream(self, items: AsyncIterable[Any]) -> AsyncIterator[Any]:
+    async def _checked_stream(self, items: AsyncIterable[Any]) -> AsyncIterator[Any]:
         try:
             async for item in items:
-                yield item if item is None else self.checked(item)
+                yield item if item is None else self._checked(item)
         finally:
             if close := getattr(items, "aclose", None):
                 await close()

@@ -9,7 +9,6 @@ from typing import Any, TypedDict, Unpack
 
 from .._util.arguments import listed
 from ..auth.bearer import scope_names
-from ..engine.context import Context
 from ..protocol.card import AgentSkill
 from ..protocol.errors import ProtocolError, UsageError
 from ..protocol.model import Message
@@ -70,10 +69,8 @@ class Skill:
         signature = _signature_of(function, nearby)
         modes = listed(options.get("input_modes"))
         self.inputs = Inputs(self.id, signature.parameters.values(), modes)
-        self._outputs = Outputs(self.id, signature.return_annotation)
-        self.schemas = SkillSchemas(
-            self.inputs.schema, self._outputs.schema, self.inputs.needs_file
-        )
+        self.outputs = Outputs(self.id, signature.return_annotation)
+        self.schemas = SkillSchemas(self.inputs.schema, self.outputs.schema, self.inputs.needs_file)
         self.in_card = AgentSkill(
             id=self.id,
             name=options.get("name") or self.id,
@@ -81,7 +78,7 @@ class Skill:
             tags=listed(options.get("tags")),
             examples=listed(options.get("examples")),
             input_modes=self.inputs.modes,
-            output_modes=listed(options.get("output_modes")) or self._outputs.modes,
+            output_modes=listed(options.get("output_modes")) or self.outputs.modes,
         )
 
     def arguments_in(self, message: Message) -> dict[str, Any]:
@@ -90,14 +87,3 @@ class Skill:
         except ProtocolError as error:
             problem = f"the message does not fit the skill {self.id!r}: {error}"
             raise type(error)(problem) from None
-
-    async def call(self, ctx: Context, arguments: dict[str, Any]) -> Any:
-        if name := self.inputs.context_name:
-            arguments[name] = ctx
-        result, outputs = self.function(**arguments), self._outputs
-        if not inspect.isasyncgen(result):
-            result = await result
-        if not outputs.is_checked:
-            return result
-        is_stream = hasattr(result, "__aiter__")
-        return outputs.checked_stream(result) if is_stream else outputs.checked(result)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from inspect import isasyncgen
 from typing import Any, TypeVar, Unpack, overload
 
 from ..engine.context import Context
@@ -16,6 +17,9 @@ from ..protocol.skills import SKILL_ID
 from .skill import Skill, SkillOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+# A skill, with its arguments if choosing it took reading them.
+Choice = tuple[Skill, dict[str, Any] | None]
 
 _LONGEST_ID_SHOWN = 100
 
@@ -84,37 +88,37 @@ class Skills:
         skill = self._by_id.get(name) if isinstance(name, str) else self._default
         return skill is not None and is_durable(skill.function)
 
-    def _choose(self, message: Message, name: Any) -> Skill:
-        """The skill of a task that begins with this message. `name` is what the caller said."""
-        if name is None:
-            return self._best_for(message)
+    def _named(self, name: Any) -> Skill:
         if skill := self._by_id.get(name) if isinstance(name, str) else None:
             return skill
         shown = str(name)[:_LONGEST_ID_SHOWN]
         raise InvalidParamsError(f"there is no skill {shown!r}; the skills are {self._ids}")
 
-    def _best_for(self, message: Message) -> Skill:
-        skills = list(self._by_id.values())
+    def _choose(self, message: Message, name: Any) -> Choice:
+        """The skill of a task that begins with this message. `name` is what the caller said."""
+        if name is not None:
+            return self._named(name), None
+        skills = self._by_id.values()
         if len(skills) == 1:
-            return skills[0]
-        fitting, problems = [], []
+            return next(iter(skills)), None
+        fitting: list[Choice] = []
+        problems = []
         for skill in skills:
             if skill.inputs.claims(message):
                 try:
-                    skill.arguments_in(message)
-                    fitting.append(skill)
+                    fitting.append((skill, skill.arguments_in(message)))
                 except ProtocolError as error:
                     problems.append(f"{error}; ")
         if not (fitting or self._default) and all(it.text is not None for it in message.parts):
-            fitting = [skill for skill in skills if skill.inputs.takes_text]
+            fitting = [(skill, None) for skill in skills if skill.inputs.takes_text]
         if len(fitting) > 1:
-            fitting = [skill for skill in fitting if skill.inputs.uses_all_of(message)] or fitting
+            fitting = [each for each in fitting if each[0].inputs.uses_all_of(message)] or fitting
         if len(fitting) == 1:
             return fitting[0]
         if fitting:
-            problems = [f"the message fits {' and '.join(skill.id for skill in fitting)}; "]
+            problems = [f"the message fits {' and '.join(skill.id for skill, _ in fitting)}; "]
         elif self._default:
-            return self._default
+            return self._default, None
         raise InvalidParamsError(
             f"{''.join(problems) or 'the message fits no skill; '}"
             f"name one as `{SKILL_ID}` in its metadata: {self._ids}"
@@ -122,13 +126,19 @@ class Skills:
 
     async def __call__(self, ctx: Context) -> Any:
         """Every turn of a task calls the same skill, with the arguments of its first message."""
+        skill, arguments = getattr(ctx._call, "prepared", None) or self._prepare(ctx)
+        if name := skill.inputs.context_name:
+            arguments = arguments | {name: ctx}
+        result = skill.function(**arguments)
+        return skill.outputs.checked_result(result if isasyncgen(result) else await result)
+
+    def _prepare(self, ctx: Context) -> tuple[Skill, dict[str, Any]]:
+        """For a later turn or run, or where another handler stands between the server and us."""
         first = ctx._execution.task.history[0]
-        # A server has checked all this, unless another handler stands between it and us.
         try:
-            skill = self._choose(first, (first.metadata or {}).get(SKILL_ID))
-            if skill.scopes and (lacking := set(skill.scopes) - ctx.caller.scopes):
+            skill, _ = self._choose(first, (first.metadata or {}).get(SKILL_ID))
+            if lacking := set(skill.scopes) - ctx.caller.scopes:
                 raise TaskRejected(f"The skill {skill.id} needs the scope {min(lacking)}.")
-            arguments = skill.arguments_in(first)
+            return skill, skill.arguments_in(first)
         except ProtocolError as error:
             raise TaskRejected(error.message) from error
-        return await skill.call(ctx, arguments)

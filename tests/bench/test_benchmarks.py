@@ -14,13 +14,14 @@ from benchmarks.servers import (
     ENGINES,
     FLOOR,
     SERVERS,
+    TYPED,
     BenchmarkError,
     Server,
     ours_with_a_token,
     start,
 )
 from benchmarks.steps import Sleepers, Steps, Waking
-from benchmarks.workloads import Fanout, Get, Idle, Send, Streams
+from benchmarks.workloads import Fanout, Get, Idle, Send, Streams, TypedSend
 
 PROBES = [SERVERS[name] for name in ("ours", "floor", "python-sdk")]
 PROBES += [GOALS[name].subject.server for name in ("rest-send", "0.3-send", "durable-send")]
@@ -81,6 +82,9 @@ async def test_the_further_workloads_run_and_check_their_answers():
         await Fill(1_000).measure(server)
         for workload in (GetAmong(1_000, calls=40), ListPages(1_000, pages=20)):
             assert await workload.measure(server) > 0
+    with start(TYPED) as server:
+        for skill in ("echo", None):
+            assert await TypedSend(40, skill).measure(server) > 0
     with start(SERVERS["ours"]) as server:
         assert await Send(40, keyed=True).measure(server) > 0
         for connect in (our_client, our_teams, official_client):
