@@ -1,11 +1,12 @@
-"""An issuer and two agents that check its tokens. The waiter calls the chef as itself.
+"""An issuer and three agents that check its tokens. Each calls the next on the guest's behalf.
 
     a2a-aio keys
     a2a-aio serve closed_deployment:app &
     export A2A_TOKEN=$(a2a-aio token --subject me --audience waiter --issuer home --scopes order)
     a2a-aio send http://127.0.0.1:8000/waiter soup
 
-They share a process only to keep this short: each finds the others by URL.
+They share a process only to keep this short: each finds the others by URL, and only the issuer
+has the signing key.
 """
 
 import os
@@ -20,43 +21,60 @@ from a2a_aio.auth import IssuerClient, TokenIssuer, hash_secret
 
 BASE = os.environ.get("BASE_URL", "http://127.0.0.1:8000")
 TOKEN_URL = f"{BASE}/oauth/token"
-# In a real deployment the waiter has the secret, and the issuer only its hash.
-WAITER_SECRET = secrets.token_urlsafe(32)
+# Who may call whom.
+NEXT = {"waiter": "chef", "chef": "pantry"}
+# In a real deployment each agent has its own secret, and the issuer only the hashes.
+SECRETS = {name: secrets.token_urlsafe(32) for name in NEXT}
 
-
-def tokens_for(audience: str, scope: str) -> JWTValidator:
-    jwks_url = f"{BASE}/.well-known/jwks.json"
-    return JWTValidator(
-        jwks_url=jwks_url, issuer="home", audience=audience, required_scopes=[scope]
+clients = {
+    name: A2AClient(
+        f"{BASE}/{NEXT[name]}",
+        credentials=ClientCredentials(name, SECRETS[name], token_url=TOKEN_URL),
     )
+    for name in NEXT
+}
 
 
-async def chef(ctx: Context) -> AsyncIterator[str]:
-    """Cooks for the staff."""
-    yield f"The chef made {ctx.text} for {ctx.caller.subject}"
+async def pantry(ctx: Context) -> str:
+    """Gives out food, and knows for whom."""
+    return f"The {ctx.caller.actor} made {ctx.text} for {ctx.caller.subject}"
 
 
-kitchen = A2AClient(
-    f"{BASE}/chef", credentials=ClientCredentials("waiter", WAITER_SECRET, token_url=TOKEN_URL)
-)
+async def chef(ctx: Context) -> str:
+    """Cooks what the pantry gives."""
+    return (await clients["chef"].send(ctx.text, on_behalf_of=ctx)).text
 
 
 async def waiter(ctx: Context) -> AsyncIterator[str]:
     """Takes orders."""
-    async for event in kitchen.stream(ctx.text):
+    async for event in clients["waiter"].stream(ctx.text, on_behalf_of=ctx):
         yield event.text
-    yield f", who brings it to {ctx.caller.subject}."
+    yield ", and the waiter brings it."
 
 
-async def close_kitchen(app: web.Application) -> None:
-    await kitchen.close()
+async def close_clients(app: web.Application) -> None:
+    for client in clients.values():
+        await client.close()
 
 
 app = web.Application()
-app.on_cleanup.append(close_kitchen)
-staff = IssuerClient(
-    id="waiter", secret_hash=hash_secret(WAITER_SECRET), audiences=["chef"], scopes=["cook"]
-)
-TokenIssuer(Path("a2a-private.pem"), issuer="home", clients=[staff]).setup(app)
-A2AServer(chef, auth=tokens_for("chef", "cook"), token_url=TOKEN_URL).setup(app, prefix="/chef")
-A2AServer(waiter, auth=tokens_for("waiter", "order")).setup(app, prefix="/waiter")
+app.on_cleanup.append(close_clients)
+staff = [
+    IssuerClient(
+        id=name,
+        secret_hash=hash_secret(SECRETS[name]),
+        audiences=[NEXT[name]],
+        scopes=["order"],
+        acts_for_users=True,
+    )
+    for name in NEXT
+]
+TokenIssuer(Path("a2a-private.pem"), issuer="home", clients=staff).setup(app)
+for handler in (waiter, chef, pantry):
+    tokens = JWTValidator(
+        jwks_url=f"{BASE}/.well-known/jwks.json",
+        issuer="home",
+        audience=handler.__name__,
+        required_scopes=["order"],
+    )
+    A2AServer(handler, auth=tokens).setup(app, prefix=f"/{handler.__name__}")

@@ -344,11 +344,12 @@ class A2AClient:
         self,
         context_id: str | None = None,
         *,
+        task_id: str | None = None,
         skill: str | None = None,
         on_behalf_of: HandlerContext | None = None,
     ) -> Conversation:
-        """`skill` is for each task that it starts."""
-        return Conversation(self, context_id, skill, on_behalf_of)
+        """An earlier one's `context_id` and `task_id` carry it on. `skill` is for each new task."""
+        return Conversation(self, context_id, task_id, skill, on_behalf_of)
 
     async def get_task(
         self,

@@ -28,6 +28,7 @@ class Conversation:
         self,
         client: _Client,
         context_id: str | None = None,
+        task_id: str | None = None,
         skill: str | None = None,
         on_behalf_of: HandlerContext | None = None,
     ) -> None:
@@ -35,7 +36,7 @@ class Conversation:
         self._on_behalf_of = on_behalf_of
         self._client = client
         self._context_id = context_id
-        self._task_id: str | None = None
+        self._task_id = task_id
         self._stream: Stream | None = None
 
     @property

@@ -52,6 +52,14 @@ class _Arguments(msgspec.Struct):
     lightweight_context: bool | None = None
 
 
+class ToolAnswer(msgspec.Struct, frozen=True):
+    # For the model, whatever has happened.
+    text: str
+    is_error: bool
+    # None if the arguments were wrong, and nothing was sent.
+    result: DelegationResult | None = None
+
+
 class Tool(ABC):
     def __init__(self, name: str) -> None:
         if not _NAME.fullmatch(name):
@@ -94,14 +102,18 @@ class Tool(ABC):
         self, arguments: Mapping[str, Any] | str, *, on_behalf_of: HandlerContext | None = None
     ) -> str:
         """Takes the model's arguments, as a dict or as JSON. Every outcome is text for it."""
+        return (await self.run(arguments, on_behalf_of=on_behalf_of)).text
+
+    async def run(
+        self, arguments: Mapping[str, Any] | str, *, on_behalf_of: HandlerContext | None = None
+    ) -> ToolAnswer:
+        """As a call, for a host that also wants to know how it went."""
         try:
-            given = msgspec.json.decode(arguments) if isinstance(arguments, str) else arguments
-        except (ValueError, RecursionError) as error:
-            return f"Error: the arguments are wrong: {error}"
-        try:
-            return _for_model(await self._delegate(given, on_behalf_of), self._answering_tool)
+            result = await self._delegate(arguments, on_behalf_of)
         except _WrongArguments as error:
-            return f"Error: {error}"
+            return ToolAnswer(f"Error: {error}", is_error=True)
+        text = _for_model(result, self._answering_tool)
+        return ToolAnswer(text, result.error is not None, result)
 
 
 class _WrongArguments(Exception):
@@ -110,7 +122,8 @@ class _WrongArguments(Exception):
 
 def _read(arguments: Any, kind: type[T]) -> T:
     try:
-        parsed = msgspec.convert(arguments, kind, strict=False)
+        given = msgspec.json.decode(arguments) if isinstance(arguments, str) else arguments
+        parsed = msgspec.convert(given, kind, strict=False)
     except (ValueError, RecursionError) as error:
         raise _WrongArguments(f"the arguments are wrong: {error}") from error
     if isinstance(parsed, _Arguments) and not parsed.message.strip():
@@ -164,6 +177,11 @@ class A2AAgentTool(Tool):
         if self._description:
             return self._description
         card = await self._agent.client.get_agent_card()
+        has_skill_tools = bool(schemas_in(card))
+        if has_skill_tools and not any(map(_takes_text, card.skills)):
+            return f"Answers a question that the agent {card.name} has asked."[
+                :_MAX_CARD_CHARACTERS
+            ]
         lines = [f"Sends a request to the agent {card.name}. {card.description}"]
         lines += [
             f"- {skill.name or skill.id}: {skill.description}"
@@ -216,6 +234,10 @@ class A2AAgentTool(Tool):
             if len(kept) > _CONVERSATIONS_KEPT:
                 kept.popitem(last=False)
         return result
+
+
+def _takes_text(skill: AgentSkill) -> bool:
+    return not skill.input_modes or "text/plain" in skill.input_modes
 
 
 class _SkillTool(Tool):

@@ -243,12 +243,15 @@ class Context:
         own = transcript(execution.task.snapshot(), execution.turns)
         return messages + own[: [message is self.message for message in own].index(True)]
 
-    def remember(self, value: Any) -> None:
-        """Adds any JSON to this caller's conversation, as the turn ends. No caller sees it."""
+    def remember(self, value: Any, kind: Any = Any) -> None:
+        """Adds any JSON to this caller's conversation, as the turn ends. No caller sees it.
+
+        `kind` is for a value that only pydantic can write, and only if it is told the type.
+        """
         if self._steps:
             refuse_inside_step("remember")
         self._memory = self._memory or Memory(self._execution, self._turn)
-        self._memory.remember(value, self._steps.remembered_before if self._steps else 0)
+        self._memory.remember(value, kind, self._steps.remembered_before if self._steps else 0)
 
     @overload
     async def recall(self, *, last: int | None = None) -> list[Any]: ...

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from ..protocol.data import data_type, encode_for_storing
+from ..protocol.data import data_type
 from ..protocol.errors import UsageError
 from ..stores.layout import Remembered
 from ..stores.records import EVERY_STATE, MEMORY, START, Query
@@ -28,10 +28,11 @@ class Memory:
         self._own: list[Raw] = []
         self._own_bytes = self._recalled_bytes = 0
 
-    def remember(self, value: Any, stored_already: int) -> None:
+    def remember(self, value: Any, kind: Any, stored_already: int) -> None:
         """A durable handler's rerun gives again the values that its earlier turns have stored."""
+        writer = data_type(kind, is_stored=True)
         try:
-            json = encode_for_storing(value)
+            json = writer.encode(value)
         except (TypeError, ValueError, RecursionError) as error:
             raise UsageError(f"ctx.remember takes only what has a JSON form: {error}") from error
         self._check_size(self._recalled_bytes + self._own_bytes + len(json))

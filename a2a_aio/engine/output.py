@@ -35,16 +35,18 @@ _NOT_DATA = (*NOT_DATA, Artifact, TaskArtifactUpdateEvent)
 
 def checked_copy(value: M, max_nesting: int) -> M:
     """A copy that the handler cannot change later."""
-    copy: M = _through_json(value, partial(read, kind=type(value)), max_nesting + _WRAPPING_LEVELS)
+    copy: M = _through_json(value, partial(read, kind=type(value)), max_nesting, _WRAPPING_LEVELS)
     return copy
 
 
-def _through_json(value: Any, decode: Callable[[bytes], Any], levels: int) -> Any:
+def _through_json(
+    value: Any, decode: Callable[[bytes], Any], max_nesting: int, more_levels: int
+) -> Any:
     """Finds what cannot be sent now, while the fault is still the handler's."""
     try:
         json = encode(value)
-        if nests_deeper(json, levels):
-            raise UsageError("it nests deeper than the limit (max_nesting)")
+        if nests_deeper(json, max_nesting + more_levels):
+            raise UsageError(f"it nests deeper than the limit of {max_nesting} levels")
         return decode(json)
     except (TypeError, ValueError, RecursionError, InvalidParamsError) as error:
         raise UsageError(f"the handler's output cannot be sent: {error}") from error
@@ -76,7 +78,7 @@ def artifact_update(
     """Output other than plain text, as an artifact of its own that the handler cannot change."""
     if not (isinstance(item, _NOT_DATA) or is_list_of_parts(item)):
         # The commonest kind needs only its data copied, and not all that we put around it.
-        data = _through_json(item, msgspec.json.decode, max_nesting + _LEVELS_LEFT_FOR_DATA)
+        data = _through_json(item, msgspec.json.decode, max_nesting, _LEVELS_LEFT_FOR_DATA)
         part = Part(data=NULL if data is None else data, media_type="application/json")
         return TaskArtifactUpdateEvent(
             task_id=task_id, context_id=context_id, artifact=Artifact(parts=[part]), last_chunk=True

@@ -135,6 +135,12 @@ class DataType:
             # To this kind of error, msgspec adds where the model stands.
             raise ValueError(f"({error})") from None
 
+    def encode(self, value: Any) -> bytes:
+        """As `decode` reads it. pydantic can write more than msgspec can, if it knows the type."""
+        if not needs_pydantic(self._kind):
+            return encode_for_storing(value)
+        return bytes(_adapter(self._kind).dump_json(value, by_alias=False, round_trip=True))
+
     def convert(self, value: Any) -> Any:
         """The result shares nothing with `value`, which may be part of a task's history."""
         try:

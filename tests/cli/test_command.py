@@ -159,7 +159,7 @@ async def test_the_closed_deployment_example(listen, run, monkeypatch, unused_tc
     _, url = await listen("closed_deployment:app", "--port", str(unused_tcp_port))
     mint = "token --subject me --audience waiter --issuer home --scopes order"
     monkeypatch.setenv("A2A_TOKEN", (await run(*mint.split()))[1])
-    answer = "The chef made soup for waiter, who brings it to me.\n"
+    answer = "The chef made soup for me, and the waiter brings it.\n"
     assert await run("send", f"{url}/waiter", "soup") == (0, answer, "")
     assert "another audience" in (await run("send", f"{url}/chef", "soup"))[2]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from a2a_aio import A2AClient
+from a2a_aio import A2AClient, Skills
 from a2a_aio.delegation import A2AAgentTool, Team, Teams
 from a2a_aio.flow import Runtime, UserMessage, remote_agent
 from a2a_aio.testing import Tokens, connect
@@ -135,3 +135,29 @@ async def test_bench_sends_data_to_a_skill(run, serve):  # noqa: F811
     async with A2AClient(url, auth_token=token) as client:
         tasks = await client.list_tasks(include_artifacts=True)
     assert [task.data(Receipt) for task in tasks] == [Receipt("A1")] * 3
+
+
+async def test_a_tool_says_how_it_went_and_when_it_only_answers_questions():
+    skills = Skills()
+
+    @skills.skill
+    async def explain(code: int) -> str:
+        return f"Error: {code} means not found"
+
+    async with connect(skills, name="Codes") as client:
+        agent = A2AAgentTool(client)
+        [tool] = await agent.skill_tools()
+        answers = [await tool.run(each) for each in ({"code": 404}, {"code": "x"}, "{")]
+        assert await agent.describe() == "Answers a question that the agent Codes has asked."
+    assert [(it.is_error, bool(it.result)) for it in answers] == [
+        (False, True),
+        (True, True),
+        (True, False),
+    ]
+
+
+async def test_a_conversation_is_carried_on_from_its_ids(url):
+    async with A2AClient(url) as client:
+        await (first := client.conversation(skill="refund")).send({"order": "A1", "cents": 500})
+        later = client.conversation(first.context_id, task_id=first.task_id)
+        assert (await later.send("yes")).data(Receipt) == Receipt("A1")
