@@ -20,6 +20,7 @@ COMMANDS = {
     "chat": "Hold a conversation with an agent.",
     "card": "Show an agent's card, and what is wrong with it.",
     "tasks": "List, get, watch or cancel an agent's tasks.",
+    "admin": "Look into a store's tasks across callers, and cancel, signal, erase or back them up.",
     "bench": "Put load on any A2A agent, and report its throughput, latency and errors.",
     "keys": "Make a key pair for signing and checking tokens.",
     "token": "Mint a token, or show what one says.",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import logging
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -15,10 +14,11 @@ from typing import Any
 from aiohttp import web
 
 from .. import A2AServer, Public, create_app
+from ..engine.limits import Limits
 from ..protocol.errors import UsageError
 from ..server.default_auth import set_default_auth
 from ..server.http.app import agents_of
-from . import auth_flags
+from . import auth_flags, logs
 from .demo import demo
 
 
@@ -30,8 +30,8 @@ def prepare(args: argparse.Namespace) -> web.Application:
     set_default_auth(auth_options)
     app = _application(_load(args.target, args.reload) if args.target else demo, args)
     _check_auth_applies(list(_agents(app)), args, auth_options)
-    # After the import, so that the module's own logging set-up stands.
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    # After the import, so that the module's own logging set-up is seen.
+    logs.configure(args)
     return app
 
 
@@ -94,15 +94,18 @@ def _load(target: str, is_watched: bool) -> Any:
 
 
 def _application(target: Any, args: argparse.Namespace) -> web.Application:
-    names = ("name", "namespace", "store", "url", "retention", "concurrency")
+    names = ("name", "namespace", "store", "url", "retention", "concurrency", "cors")
     options = {name: value for name in names if (value := getattr(args, name))}
     if not isinstance(target, web.Application | A2AServer):
         if args.public and auth_flags.key_sources(args):
             raise UsageError("--public lets anyone in, so it cannot go with a key for tokens")
         if args.public:
             options["auth"] = Public()
+        if args.grace is not None:
+            options["limits"] = Limits(shutdown_grace_seconds=args.grace)
         return create_app(target, **options)
-    if given := auth_flags.first_given(args, (*options, "public")):
+    has_grace = args.grace is not None
+    if given := "--grace" if has_grace else auth_flags.first_given(args, (*options, "public")):
         raise UsageError(f"{given} is for a handler; {args.target} has its options in code")
     if isinstance(target, web.Application):
         return target

@@ -20,9 +20,8 @@ from .._util.exiting import begin_exit
 from .._util.open_files import OpenFileAlarm, raise_open_file_limit
 from .._util.supervisor import Supervisor, declare_supervisor
 from ..protocol.errors import UsageError
-from . import auth_flags
+from . import auth_flags, logs
 from .application import prepare
-from .terminal import note
 from .values import up_to
 from .workers import Worker, supervise
 
@@ -34,7 +33,7 @@ _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 def _port(text: str) -> int:
     if not (text.isdecimal() and int(text) < 2**16):
-        raise argparse.ArgumentTypeError("a port is a number from 0 to 65535")
+        raise argparse.ArgumentTypeError("a port, in the flag or in $PORT, is from 0 to 65535")
     return int(text)
 
 
@@ -45,6 +44,10 @@ def _duration(text: str) -> int:
     return int(match[1]) * _UNIT_SECONDS[match[2]]
 
 
+def _grace_seconds(text: str) -> float:
+    return 0.0 if text == "0" else up_to(86_400, float)(text)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "target",
@@ -53,7 +56,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="imported from the working directory (default: a demo agent)",
     )
     parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
-    parser.add_argument("--port", type=_port, default=8000, help="default: 8000; 0 for a free one")
+    parser.add_argument(
+        "--port",
+        type=_port,
+        default=os.environ.get("PORT", "").strip() or "8000",
+        help="default: $PORT, or 8000; 0 for a free one",
+    )
     parser.add_argument(
         "--workers",
         type=up_to(MAX_WORKERS),
@@ -79,11 +87,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--name", help="the agent's name, in its card")
     parser.add_argument("--namespace", help="keeps its tasks in the store; default: its name")
     parser.add_argument("--url", help="the address to publish in the card")
+    parser.add_argument(
+        "--cors",
+        action="append",
+        metavar="ORIGIN",
+        help="an origin whose pages may call; repeatable",
+    )
+    parser.add_argument(
+        "--grace",
+        type=_grace_seconds,
+        metavar="SECONDS",
+        help="how long running tasks get at a shutdown; default: 8",
+    )
+    logs.add_flags(parser)
     auth_flags.add_flags(parser, auth_flags.SERVING)
 
 
 def run(args: argparse.Namespace) -> Coroutine[Any, Any, None]:
     raise_open_file_limit()
+    if args.log_format == "json":
+        # For a parent of workers, which imports no module.
+        logs.configure(args)
     if args.workers == 1 and not args.reload:
         return _serve_alone(prepare(args), args.host, args.port)
     if os.name != "posix":
@@ -122,7 +146,7 @@ async def _bind(host: str, port: int) -> list[socket.socket]:
 
 def _announce(listeners: list[socket.socket]) -> None:
     host, port = listeners[0].getsockname()[:2]
-    note(f"Listening on {URL.build(scheme='http', host=host, port=port)}")
+    logs.announce(f"Listening on {URL.build(scheme='http', host=host, port=port)}")
 
 
 @asynccontextmanager
