@@ -50,6 +50,7 @@ from .protocol.model import (
 from .protocol.operations import AuthenticationInfo, TaskPushNotificationConfig
 
 if TYPE_CHECKING:
+    from .admin import TaskEntry, TimelineEvent
     from .auth import (
         AuthServiceValidator,
         CardSignatureError,
@@ -73,6 +74,7 @@ else:
     __getattr__ = lazy_exports(
         __name__,
         {
+            ".admin": "TaskEntry TimelineEvent",
             ".auth": "AuthServiceValidator CardSignatureError ClientCredentials"
             " JWTValidator Public ScopeError TokenError",
             ".client": "A2AClient Conversation Stream StreamEvent",
@@ -143,6 +145,7 @@ __all__ = [
     "Suspended",
     "Task",
     "TaskArtifactUpdateEvent",
+    "TaskEntry",
     "TaskFailed",
     "TaskNotCancelableError",
     "TaskNotFoundError",
@@ -151,6 +154,7 @@ __all__ = [
     "TaskState",
     "TaskStatus",
     "TaskStatusUpdateEvent",
+    "TimelineEvent",
     "TokenError",
     "TransportError",
     "UnsupportedOperationError",

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import re
 from collections.abc import Callable
 from contextlib import suppress
+
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def up_to(most: int, kind: Callable[[str], float] = int) -> Callable[[str], float]:
@@ -23,3 +26,11 @@ def not_empty(text: str) -> str:
     if not text.strip():
         raise argparse.ArgumentTypeError("it must not be empty")
     return text
+
+
+def duration(text: str) -> int:
+    """In seconds."""
+    # A bare number is refused: 30, meant as days and taken as seconds, would delete everything.
+    if not (match := re.fullmatch(r"([1-9]\d{0,5})([smhd])", text)):
+        raise argparse.ArgumentTypeError("give a number and a unit, such as 30d, 12h, 90m or 45s")
+    return int(match[1]) * _UNIT_SECONDS[match[2]]

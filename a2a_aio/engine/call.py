@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
+from json import JSONDecoder
 from typing import Any
 
 import msgspec
@@ -14,6 +16,7 @@ from ..stores.checkpoints import CALL, Checkpoint
 from .budget import Reservation
 
 MAX_ID_LENGTH = 256
+_NO_ONE = ("", "", "")
 
 
 class Login(msgspec.Struct, frozen=True, gc=False):
@@ -71,6 +74,15 @@ class StoredCall(msgspec.Struct, frozen=True, gc=False):
     def among(cls, checkpoints: Sequence[Checkpoint]) -> StoredCall:
         latest = next(each for each in reversed(checkpoints) if each.kind == CALL)
         return msgspec.json.decode(latest.value, type=cls)
+
+
+@lru_cache(maxsize=1024)
+def caller_of(owner: str) -> Caller:
+    """Whose an owner is. Where the token named no tenant, it is any that the request chose."""
+    (issuer, tenant, subject), end = (
+        JSONDecoder().raw_decode(owner) if owner[:1] == "[" else (_NO_ONE, 0)
+    )
+    return Caller(subject, issuer, tenant or owner[end + 1 :])
 
 
 def is_id(text: str) -> bool:

@@ -148,8 +148,12 @@ def _crash(execution: Execution, error: BaseException) -> None:
     if execution.is_closing and _is_only_a_stop(error):
         return
     reference = new_id()[-12:]
+    fields = {"task": execution.task.id, "reference": reference}
     logger.error(
-        "The handler of task %s raised (reference %s)", execution.task.id, reference, exc_info=error
+        "The handler of task %s raised (reference %s)",
+        *fields.values(),
+        exc_info=error,
+        extra=fields,
     )
     if not isinstance(error, GeneratorExit):
         where = f" in the step {error.step!r}" if isinstance(error, StepError) else ""

@@ -13,10 +13,13 @@ from msgspec.structs import replace
 
 from .._util.exiting import leave_behind
 from ..protocol.errors import (
+    A2AError,
     InternalError,
     StoreError,
     TaskNotCancelableError,
+    TaskNotFoundError,
     UnsupportedOperationError,
+    UsageError,
 )
 from ..protocol.fold import status_update
 from ..protocol.lifecycle import TaskState, may_move
@@ -29,27 +32,28 @@ from ..protocol.operations import (
     TaskRequest,
 )
 from ..protocol.sizes import task_bytes
-from ..protocol.wire import V03, WIRES
+from ..protocol.wire import V03, V1, WIRES
 from ..stores.base import LARGE_BYTES
 from ..stores.layout import CONTENT, EVERYTHING, StoredTask, direct_reply
 from ..stores.memory import MemoryStore
-from ..stores.records import HEAD_ONLY, OUTPUT, Record
+from ..stores.records import FINISHED, HEAD_ONLY, OUTPUT, STATE_CODES, Head, Record
 from . import listing
 from .adk import reader_type
 from .broadcast import Broadcast, Reader, Superseded
-from .call import Call
+from .budget import MemoryBudget, Reservation
+from .call import Call, caller_of
 from .context import Handler
 from .durable import Rehearsal
 from .execution import Execution, Executions
 from .finder import TaskFinder, task_of
 from .leases import LeaseKeeper
 from .limits import Overloaded
-from .mail import send_mail
+from .mail import ask_to_cancel, send_mail
 from .maintenance import Maintenance
 from .recovery import Recovery
 from .router import AdmitToTask, MessageRouter, Outbox
 from .scheduler import Scheduler
-from .signals import send_signal
+from .signals import ONLY_DURABLE, send_signal
 from .starter import Starter
 from .waiting import WaitingTasks
 from .watcher import StoreWatchers
@@ -76,8 +80,11 @@ class Engine:
         executions: Executions,
         retention: float | None,
         admit_to_task: AdmitToTask | None,
+        is_bystander: bool = False,
     ) -> None:
-        self._store = store = executions.store
+        """A bystander is never started. It has no handler, and only reads and changes the store."""
+        self._is_bystander = is_bystander
+        self.store = store = executions.store
         self._limits = executions.limits
         self._executions = executions
         self._starter = starter = Starter(handler, executions)
@@ -93,6 +100,7 @@ class Engine:
         )
         self._maintenance = Maintenance(executions, recovery, retention)
         self._lease = LeaseKeeper(executions, recovery.note_doubt)
+        executions.cancel_for_operator = self._cancel_for_operator
         executions.on_aside = self._keep_streams
         if executions.concurrency:
             executions.on_room = self._fill_room
@@ -118,12 +126,14 @@ class Engine:
         self._executions.rehearsal = rehearsal
 
     async def signal(self, task_id: str, name: str, value: object) -> None:
+        if not (self._executions.is_durable_for or self._is_bystander):
+            raise UsageError(ONLY_DURABLE)
         await send_signal(self._executions, self.finder, task_id, name, value)
 
     def why_not_ready(self) -> str | None:
         if self._executions.is_draining:
             return "the server is shutting down"
-        return "the task store cannot be written" if self._store.failing_since else None
+        return "the task store cannot be written" if self.store.failing_since else None
 
     async def drain(self) -> None:
         """Starts no more turns or steps, and lets those running finish for a while.
@@ -137,12 +147,15 @@ class Engine:
         for execution in executions.by_id.values():
             execution.note_shutdown()
         await self._wait_for_executions(monotonic() + self._limits.shutdown_grace_seconds)
-        self._cleanup_deadline = monotonic() + self._store.clock.real(_CLEANUP_SECONDS)
+        self._cleanup_deadline = monotonic() + self.store.clock.real(_CLEANUP_SECONDS)
         for task_id, execution in list(executions.by_id.items()):
             if execution.is_closing:
                 continue
             self._interrupted.append(task_id)
             if execution.is_durable:
+                logger.info(
+                    "Task %s is handed over at the shutdown", task_id, extra={"task": task_id}
+                )
                 execution.hand_over()
             elif not execution.return_to_queue():
                 logger.warning("Task %s has failed: %s", task_id, SHUT_DOWN)
@@ -164,7 +177,7 @@ class Engine:
         for task in stopping:
             logger.error("The handler of task %s ignores its cancellation", task.get_name())
         leave_behind(list(stopping), self._interrupted)
-        await self.scheduler.stop(self._store.clock.real(_LAST_WORK_SECONDS))
+        await self.scheduler.stop(self.store.clock.real(_LAST_WORK_SECONDS))
         await self._maintenance.stop()
         await self._lease.stop()
 
@@ -266,7 +279,7 @@ class Engine:
         return broadcast.reader(WIRES[call.version], request.history_length)
 
     async def cancel(self, request: TaskRequest, call: Call) -> Task:
-        store, has_asked = self._store, False
+        store, has_asked = self.store, False
         if store.failing_since:
             await store.probe()
         while True:
@@ -301,6 +314,43 @@ class Engine:
                 if head.node is None:
                     self._starter.tell_of_cancel(execution, call)
                 return task
+
+    async def store_now(self, task_id: str) -> None:
+        """Has the store catch up with a task, if it runs here."""
+        if execution := self._executions.by_id.get(task_id):
+            with suppress(Superseded):
+                await execution.show()
+                await execution.commit()
+
+    async def cancel_any(self, task_id: str) -> Task:
+        """For an operator, whoever the task's caller is."""
+        await self.store_now(task_id)
+        if (record := await self.store.load(task_id, HEAD_ONLY)) is None:
+            raise TaskNotFoundError(f"task {task_id!r} was not found")
+        head = record.head
+        # What the task has made is the operator's to read, and waits for no caller's share.
+        memory = Reservation(MemoryBudget(self._limits.max_bytes_in_flight))
+        call = Call(caller_of(head.owner), head.owner, "", V1.version, "", frozenset(), "", memory)
+        if self._is_bystander and head.node is None and head.state not in FINISHED:
+            if await self._has_agent_cancel(head):
+                return task_of(await self.finder.find(task_id, call))
+        return await self.cancel(TaskRequest(task_id), call)
+
+    async def _has_agent_cancel(self, head: Head) -> bool:
+        """Only a process that has the handler can tell it, so that it cleans up."""
+        if nodes := [node for node, renewals in (await self.store.leases()).items() if renewals]:
+            # Ids sort by time, and the youngest process is the likeliest to be alive.
+            await ask_to_cancel(self.store, max(nodes), head.id)
+            canceled = STATE_CODES[TaskState.CANCELED]
+            latest = await self.finder.wait_for(
+                head, HEAD_ONLY, lambda it: it.head.state in FINISHED, _CANCEL_WAIT_SECONDS
+            )
+            return latest is not None and latest.head.state == canceled
+        return False
+
+    async def _cancel_for_operator(self, task_id: str) -> None:
+        with suppress(A2AError):
+            await self.cancel_any(task_id)
 
     async def list_tasks(self, request: ListTasksRequest, call: Call) -> ListTasksResponse:
         return await listing.list_tasks(self._executions, request, call)

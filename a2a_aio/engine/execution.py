@@ -9,6 +9,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from enum import StrEnum
 from functools import partial
+from logging import INFO
 from math import inf
 from threading import get_ident
 from time import monotonic
@@ -48,6 +49,7 @@ from .durable import Rehearsal
 from .endings import TaskFailed
 from .limits import Limits, Overloaded
 from .output import agent_message
+from .turn_log import log_turn, logger
 from .writer import TaskWriter, WriteBehind
 
 
@@ -130,6 +132,9 @@ class Executions:
         self.on_doubt: Callable[[str, StoredTask | None, Save | Append | Claim | None], None]
         # Told when a task has been put aside, and when one has left room for another.
         self.on_aside: Callable[[StoredTask, Broadcast], None]
+        self.cancel_for_operator: Callable[[str], Coroutine[Any, Any, None]]
+        # Whether each task's first message names its skill, by the server's own check.
+        self.has_skills = False
         self.on_room: Callable[[], None] | None = None
         self._of_caller: dict[str, int] = {}
         self._being_queued: set[str] = set()
@@ -705,6 +710,8 @@ class Execution:
         if self._deadline:
             self._deadline.cancel()
         if error is None and self._closed_task:
+            if logger.isEnabledFor(INFO):
+                self._log_turn()
             self.broadcast.close(self._closed_task)
             return
         if error is None:
@@ -715,6 +722,12 @@ class Execution:
         self.broadcast.abort(error)
         if not isinstance(error, Superseded):
             self.shared.on_doubt(self.task.id, self._as_found, self._writer.write_in_doubt)
+
+    def _log_turn(self) -> None:
+        task, shared = self.task, self.shared
+        first = task.history[0] if shared.has_skills and task.history else None
+        seconds = monotonic() - self.began
+        log_turn(shared.store.namespace, task.id, self.owner, first, self.outcome, seconds)
 
     def _stop_handler(self) -> None:
         if coroutine := self._coroutine:

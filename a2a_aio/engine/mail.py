@@ -32,6 +32,8 @@ class ProcessMessage(msgspec.Struct, omit_defaults=True):
     unless_since: int | None = None
     signal: Checkpoint | None = None
     runs: int = 0
+    # For a cancel of a task that this process need not be running.
+    is_from_operator: bool = False
 
 
 def run_of(head: Head) -> tuple[str | None, int, int]:
@@ -50,6 +52,10 @@ async def send_mail(
         json = msgspec.Raw(encode(message))
         body = ProcessMessage(head.id, turn, json, unless_since, signal, runs)
         await store.write(Mail(node, encode(body)))
+
+
+async def ask_to_cancel(store: Store, node: str, task_id: str) -> None:
+    await store.write(Mail(node, encode(ProcessMessage(task_id, 0, is_from_operator=True))))
 
 
 async def keep_reading_mail(executions: Executions) -> None:
@@ -77,6 +83,9 @@ async def keep_reading_mail(executions: Executions) -> None:
 
 
 def _deliver(executions: Executions, mail: ProcessMessage) -> None:
+    if mail.is_from_operator:
+        executions.write_behind.spawn(executions.cancel_for_operator(mail.task_id))
+        return
     execution = executions.by_id.get(mail.task_id)
     if execution is None or execution.is_closing:
         return

@@ -18,7 +18,7 @@ from ..protocol.errors import (
 )
 from ..protocol.wire import encode
 from ..stores.checkpoints import SIGNAL, Checkpoint, checkpoints_in
-from ..stores.layout import StoredTask, entries_in
+from ..stores.layout import StoredTask, entries_in, private_of
 from ..stores.records import FINISHED, STEPS, TIMELINE, Record
 from .broadcast import Superseded
 from .call import MAX_ID_LENGTH, is_id
@@ -30,7 +30,8 @@ from .mail import send_mail
 from .resting import add_to_resting
 
 # A new task is stored a moment after it has begun, and its first step may give its id out sooner.
-_UNSTORED_SECONDS = 1.0
+UNSTORED_SECONDS = 1.0
+ONLY_DURABLE = "only a @durable handler can wait for a signal"
 
 
 async def send_signal(
@@ -48,7 +49,7 @@ async def send_signal(
         marks = (mark for entry in entries_in(record.pieces) for mark in entry.steps)
         return is_stored(record) or any(mark[:2] == (SIGNAL, name) for mark in marks)
 
-    unstored_until = monotonic() + store.clock.real(_UNSTORED_SECONDS)
+    unstored_until = monotonic() + store.clock.real(UNSTORED_SECONDS)
     while isinstance(task_id, str) and is_id(task_id):
         if execution := executions.by_id.get(task_id):
             with suppress(Superseded):
@@ -61,13 +62,15 @@ async def send_signal(
         if (record := await store.load(task_id, STEPS)) is None:
             if monotonic() > unstored_until:
                 break
-            await store.clock.sleep(_UNSTORED_SECONDS / 10)
+            await store.clock.sleep(UNSTORED_SECONDS / 10)
             continue
         if record.head.state in FINISHED:
             state = StoredTask.of(record).task.state
             raise UnsupportedOperationError(f"the task is {state.label}, and takes no signal")
         if is_stored(record):
             return
+        if not executions.is_durable_for and private_of(record.head).call is None:
+            raise UsageError(ONLY_DURABLE)
         _check_room(executions, record, signal)
         if record.head.node is None:
             if await add_to_resting(store, StoredTask.of(record), signal):
@@ -86,8 +89,6 @@ async def send_signal(
 
 
 def _checked(executions: Executions, name: str, value: Any) -> Checkpoint:
-    if not executions.is_durable_for:
-        raise UsageError("only a @durable handler can wait for a signal")
     if not (isinstance(name, str) and name):
         raise UsageError("a signal's name must be a string that is not empty")
     now = executions.store.clock.now()

@@ -121,8 +121,8 @@ class Poster:
             )
         return self._sessions[is_trusted]
 
-    async def post(self, hook: Webhook, body: bytes) -> bool | None:
-        """True: taken. False: refused for good. None: worth another try."""
+    async def post(self, hook: Webhook, body: bytes) -> tuple[str, bool]:
+        """Gives how it went, and whether it is worth another try."""
         config, url = hook.config, http_url(hook.config.url, "url")
         headers = {
             "Content-Type": MEDIA_TYPE if hook.version == V1.version else "application/json",
@@ -136,7 +136,7 @@ class Poster:
                 session.post(url, data=body, headers=headers, allow_redirects=False) as reply,
             ):
                 if reply.status < 300:
-                    return True
+                    return "delivered", False
                 problem, may_pass = f"HTTP {reply.status}", reply.status in (408, 425, 429)
                 may_pass |= reply.status >= 500
         except (*NETWORK_ERRORS, ValueError) as error:
@@ -145,7 +145,7 @@ class Poster:
             may_pass = not (is_refused or isinstance(error, ValueError))
         # Not the URL, which may hold a secret.
         logger.warning("Webhook %r of task %s failed: %s", config.id, config.task_id, problem)
-        return None if may_pass else False
+        return problem, may_pass
 
     async def close(self) -> None:
         while self._sessions:

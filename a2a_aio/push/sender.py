@@ -99,7 +99,9 @@ class Sender:
             if (began := monotonic()) > deadline and not is_first:
                 return 0
             is_first = False
-            if await self._poster.post(webhook, body) is None:
+            outcome, may_pass = await self._poster.post(webhook, body)
+            progress.note(clock.now(), outcome)
+            if may_pass:
                 pause = min(_FIRST_RETRY_SECONDS * 2.0**progress.tries, _LONGEST_RETRY_SECONDS)
                 progress.tries += 1
                 progress.waited += pause + (monotonic() - began) * clock.speed

@@ -10,6 +10,16 @@ from ..protocol.operations import TaskPushNotificationConfig
 from ..protocol.wire import encode
 from ..stores.records import OutboxRow
 
+_DELIVERIES_KEPT = 20
+
+
+class Delivery(msgspec.Struct, array_like=True):
+    """Posts in a row that went the same way, with the time of the last."""
+
+    moment: int
+    outcome: str
+    count: int = 1
+
 
 class Progress(msgspec.Struct, omit_defaults=True):
     """How far a webhook has been told of its task."""
@@ -26,6 +36,13 @@ class Progress(msgspec.Struct, omit_defaults=True):
     # In 0.3: how many bytes of progress payloads it has had beyond what was new, and their size.
     overdraft: int = 0
     payload_bytes: int = 0
+    # The latest, for the task's timeline.
+    deliveries: list[Delivery] = []
+
+    def note(self, moment: int, outcome: str) -> None:
+        is_same = bool(self.deliveries) and self.deliveries[-1].outcome == outcome
+        count = self.deliveries.pop().count + 1 if is_same else 1
+        self.deliveries = [*self.deliveries, Delivery(moment, outcome, count)][-_DELIVERIES_KEPT:]
 
 
 class Webhook(msgspec.Struct):

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from time import monotonic
 from typing import Any
 
 from msgspec.structs import replace
 
 from .._util.arguments import listed
+from ..admin.bystander import bystander
 from ..auth import Public
+from ..auth.caller import Caller
 from ..engine.broadcast import Reader, Superseded
 from ..engine.budget import MemoryBudget
 from ..engine.call import Call
@@ -34,9 +36,11 @@ from ..push.posting import Poster
 from ..push.sender import Sender
 from ..skills import Skills
 from ..stores import store_for
+from ..stores.memory import MemoryStore
 from .capabilities import CapabilityChecks, challenge
 from .card import extend
 from .options import Options, seconds_of
+from .refusals import RefusalLog
 from .skill_checks import SkillChecks
 
 logger = logging.getLogger("a2a_aio.server")
@@ -67,6 +71,8 @@ class RequestHandler:
         self.memory = MemoryBudget(self.limits.max_bytes_in_flight)
         self.store = store_for(options.get("store"), self.namespace, options.get("clock"))
         self.store.observers = self.observers = listed(options.get("observers"))
+        self._store_url = options.get("store")
+        self._refusals = RefusalLog(self.namespace)
         self.running_engine: Engine | None = None
         self._handler = handler
         self._is_open = is_open
@@ -88,12 +94,18 @@ class RequestHandler:
             executions = Executions(
                 store, limits, self._is_open, _durability_of(self._handler), self._concurrency
             )
+            executions.has_skills = isinstance(self._handler, Skills)
             admit = self._skill_checks.admit_to_task if self._skill_checks.has_any else None
             engine = Engine(self._with_loaders, executions, self._retention, admit)
             self._push_configs = PushConfigs(store, engine.finder, limits.max_push_configs)
             if self._poster:
                 sender = Sender(store, engine.scheduler, self._poster, limits.max_bytes_in_flight)
                 engine.scheduler.kinds.append(sender)
+            # Before the engine, which may take up a waiting task at once.
+            if start_handler := getattr(self._handler, "astart", None):
+                await start_handler()
+                if close_handler := getattr(self._handler, "aclose", None):
+                    stack.push_async_callback(close_handler)
             await engine.start()
             stack.pop_all()
         self.running_engine = engine
@@ -108,6 +120,26 @@ class RequestHandler:
             stack.callback(setattr, self, "running_engine", None)
             stack.push_async_callback(self.store.close)
             await engine.stop()
+
+    def engine_for_operator(self) -> AbstractAsyncContextManager[Engine]:
+        if self.running_engine:
+            return nullcontext(self.running_engine)
+        if isinstance(self.store, MemoryStore):
+            self.check_running()
+        return bystander(store_for(self._store_url, self.namespace, self.store.clock), self.limits)
+
+    def note_refusal(
+        self,
+        error: Exception,
+        operation: Operation | None,
+        params: Any,
+        caller: Caller | None,
+        began: float,
+    ) -> None:
+        """Any other error has a line of its own."""
+        if isinstance(error, ProtocolError):
+            skill = self._skill_checks.known_skill(params)
+            self._refusals.note(error, operation, params, caller, skill, began)
 
     def check_running(self) -> Engine:
         if self.running_engine is None:

@@ -140,6 +140,13 @@ class SkillChecks:
                 )
             self._check_caller(skill.id, caller)
 
+    def known_skill(self, params: Any) -> str | None:
+        """The one that a request names. Any other name is the caller's own text."""
+        name = _skill_named(params) if isinstance(params, SendMessageRequest) else None
+        return (
+            name if self._typed and isinstance(name, str) and name in self._typed._by_id else None
+        )
+
     def _check_caller(self, skill: str | None, caller: Caller) -> None:
         if not (needs := self._needs.get(skill or "")):
             return

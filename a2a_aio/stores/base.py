@@ -8,11 +8,12 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 from time import monotonic
 
 from .._util.clock import Clock
 from .._util.observer import Activity, Observer, observed
-from ..protocol.errors import StoreError
+from ..protocol.errors import StoreError, UsageError
 from ..protocol.stamps import new_id
 from .commits import CommitQueue, Outcome
 from .records import (
@@ -74,8 +75,9 @@ class Store(ABC):
         self._large_writes = CommitQueue(self._commit_and_notify)
         self._watchers: dict[str, Callable[[], None]] = {}
 
-    async def open(self) -> None:
-        """Sets up an empty store, and migrates one of an older format."""
+    async def open(self, may_set_up: bool = True) -> None:
+        """Sets up an empty store, and migrates one of an older format, or else refuses them."""
+        self._may_set_up = may_set_up
         # Not chosen earlier, so that workers forked from one parent differ.
         self.node = self.node if self._is_twin else new_id()
         await self._connect()
@@ -186,8 +188,19 @@ class Store(ABC):
         await self.write(DeleteClaims(owner))
         return count
 
-    @staticmethod
-    def _check_format(found: int) -> None:
+    async def wipe_deleted(self) -> None:
+        """Gets what has been deleted out of the store's files, where that is in our power."""
+
+    async def back_up(self, path: Path) -> None:
+        raise UsageError(
+            "only a SQLite store is backed up here; for a database server, use its own tools"
+        )
+
+    def _check_format(self, found: int) -> None:
+        """`found` is 0 for an empty store."""
+        if found < FORMAT_VERSION and not self._may_set_up:
+            older = "an older release wrote it; start its agent once, which migrates it"
+            raise StoreError(older if found else "no agent has used it")
         if found > FORMAT_VERSION:
             raise StoreError(
                 f"it is in store format {found}, and this release of a2a-aio reads up to "
@@ -255,6 +268,10 @@ class Store(ABC):
     @abstractmethod
     async def namespaces_of(self, identity: str) -> list[str]:
         """Every namespace in which the agent with this identity has enrolled."""
+
+    @abstractmethod
+    async def namespaces(self) -> list[str]:
+        """Every namespace in which any agent has enrolled."""
 
     @abstractmethod
     async def has_tasks(self, namespace: str) -> bool: ...

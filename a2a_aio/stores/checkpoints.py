@@ -27,8 +27,9 @@ WITHIN = " > "
 # When a task is due whose process has died. It is before any other, so no queue hides it.
 DUE_AFTER_CRASH = 1
 
-# What stays of a checkpoint in its task's timeline: its kind, its name, its start and its end.
-Mark = tuple[str, str, int, int]
+# What stays of a checkpoint in its task's timeline: its kind, its name, its start, its end and
+# any problem.
+Mark = tuple[str, str, int, int, str]
 
 
 class Failure(msgspec.Struct, array_like=True, gc=False):
@@ -57,6 +58,14 @@ class Checkpoint(msgspec.Struct, array_like=True, gc=False):
     within: str = ""
     # For a step that the handler gave up: how many seconds into its run that was.
     left_after: float = 0
+
+    @property
+    def mark(self) -> Mark:
+        """It has no word of a step's error, which may quote what the step was given."""
+        problem = "given up" if self.left_after else ""
+        if self.failure:
+            problem = "failed" if self.kind == STEP else "timed out"
+        return self.kind, self.name, self.began, self.ended, problem
 
 
 class Asked(msgspec.Struct, array_like=True, gc=False):
@@ -115,4 +124,5 @@ def asked(question: Checkpoint) -> Asked:
 def answered(question: Checkpoint, position: int | None, now: int) -> Checkpoint:
     """The end of an `ask`, with its answer's position in the history, or None after a timeout."""
     value = msgspec.json.encode(replace(asked(question), answer_position=position))
-    return replace(question, ended=now, value=msgspec.Raw(value))
+    failure = None if position else TIMED_OUT
+    return replace(question, ended=now, value=msgspec.Raw(value), failure=failure)

@@ -307,5 +307,8 @@ class MemoryStore(Store):
         # It never holds any namespace but its own.
         return [self.namespace]
 
+    async def namespaces(self) -> list[str]:
+        return [self.namespace]
+
     async def has_tasks(self, namespace: str) -> bool:
         return namespace == self.namespace and bool(self._heads)

@@ -111,7 +111,8 @@ class RemoteStore(Store, Generic[Link]):
         return await self._call("open", _LONGEST_SECONDS, operation)
 
     async def _check_and_prepare(self, link: Link) -> None:
-        if self._must_be_durable and (needed := await self._settings_to_fix(link)):
+        is_checked = self._must_be_durable and self._may_set_up
+        if is_checked and (needed := await self._settings_to_fix(link)):
             raise StoreError(
                 f"its settings can lose tasks; set {', '.join(needed)} on the server, or add "
                 "?durable=false to the URL to accept that"
@@ -289,6 +290,9 @@ class RemoteStore(Store, Generic[Link]):
 
     async def namespaces_of(self, identity: str) -> list[str]:
         return await self._texts("namespaces_of", identity.encode())
+
+    async def namespaces(self) -> list[str]:
+        return await self._texts("namespaces")
 
     async def has_tasks(self, namespace: str) -> bool:
         return bool(await self._read("has_tasks", space_of(namespace).encode()))

@@ -155,8 +155,7 @@ class TaskLog:
         self._note_checkpoint(self._add(_Whole(STEPS, body), len(body)), checkpoint, len(body))
 
     def _note_checkpoint(self, number: int, checkpoint: Checkpoint, size: int) -> None:
-        mark = checkpoint.kind, checkpoint.name, checkpoint.began, checkpoint.ended
-        self._checkpoints.append((number, mark))
+        self._checkpoints.append((number, checkpoint.mark))
         self.checkpoint_bytes += size
         if checkpoint.name and checkpoint.ended:
             self.step_count += 1

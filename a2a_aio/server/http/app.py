@@ -14,6 +14,7 @@ from msgspec import UNSET, UnsetType
 from ..._util.arguments import url_path
 from ..._util.open_files import raise_open_file_limit
 from ..._util.supervisor import Supervisor, current_supervisor
+from ...admin import Tasks
 from ...auth.caller import Caller
 from ...engine.context import Handler, check_handler
 from ...protocol.card import CARD_PATHS, AgentCard
@@ -21,7 +22,6 @@ from ...protocol.errors import UsageError
 from ...stores.memory import MemoryStore
 from ..default_auth import with_default_auth
 from ..options import Options, check_options, seconds_of
-from ..tasks import Tasks
 from . import embedded
 from .agent import HttpAgent
 from .embedded import Body, Payload
@@ -43,7 +43,7 @@ class A2AServer:
         check_handler(handler)
         self._agent = HttpAgent(handler, options)
         self.namespace = self._agent.handler.namespace
-        self.tasks = Tasks(self._agent.handler)
+        self.tasks = Tasks(self._agent.handler.engine_for_operator)
         self._card_paths = {*CARD_PATHS, url_path(options.get("card_path") or CARD_PATHS[0])}
         self._rpc = route_handler(RpcExchange, self._agent)
         self._headers = AddedHeaders(self._agent.handler.checks, self._agent.origins)
@@ -202,4 +202,21 @@ def create_app(handler: Handler, **options: Unpack[Options]) -> web.Application:
     server.setup(app)
     if server._agent.rpc_path != "/":
         server._headers.add_routes(app, [web.post("/", server._rpc)])
+    app.on_startup.append(partial(_add_front_page, server._agent.handler.card.name))
     return app
+
+
+async def _add_front_page(name: str, app: web.Application) -> None:
+    """Only as the app starts, so that any route which its owner has added for `/` stands."""
+
+    async def front_page(request: web.Request) -> web.Response:
+        text = f"This is the A2A agent {name}. Its card is at {CARD_PATHS[0]}\n"
+        return web.Response(text=text, headers={"X-Content-Type-Options": "nosniff"})
+
+    def may_take_root(route: web.AbstractRoute) -> bool:
+        path = route.resource.canonical if route.resource else ""
+        return route.method in ("GET", "*") and (path in ("", "/") or path.startswith("/{"))
+
+    # The router of a sub-app is frozen by now.
+    if not (app.router.frozen or any(map(may_take_root, app.router.routes()))):
+        app.router.add_get("/", front_page)

@@ -71,7 +71,12 @@ async def _admit(
         )
     exchange = RpcExchange(agent, request, _headers_of(request, headers))
     given = None if headers is None else exchange.headers
-    return exchange, await agent.gate.admit_embedded(request, caller, given)
+    try:
+        exchange.caller = caller = await agent.gate.admit_embedded(request, caller, given)
+    except web.HTTPException as refusal:
+        exchange.note_failure(refusal)
+        raise
+    return exchange, caller
 
 
 def wants_stream(
@@ -97,6 +102,7 @@ async def handle_rpc(
         _read(exchange, body, "")
         return _decode(await exchange.answer(caller))
     except Exception as error:
+        exchange.note_failure(error)
         return _decode(exchange.describe(error))
     finally:
         exchange.memory.release()
@@ -115,6 +121,7 @@ async def stream_rpc_events(
         _read(exchange, body, SSE)
         answer = await (exchange.open(caller) if exchange.streams else exchange.answer(caller))
     except Exception as error:
+        exchange.note_failure(error)
         answer = exchange.describe(error)
     finally:
         exchange.memory.release()

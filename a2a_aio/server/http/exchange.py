@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from functools import partial
+from time import monotonic
 from typing import Any
 
 from aiohttp import hdrs, web
@@ -15,7 +16,7 @@ from ...auth.caller import Caller
 from ...engine.broadcast import Reader
 from ...engine.budget import Reservation
 from ...protocol import operations
-from ...protocol.errors import UnsupportedOperationError
+from ...protocol.errors import HttpRefusal, UnsupportedOperationError
 from ...protocol.jsonrpc import RequestId
 from ...protocol.operations import Operation
 from ...protocol.wire import V1
@@ -31,6 +32,8 @@ class Exchange(ABC):
 
     __slots__ = (
         "agent",
+        "began",
+        "caller",
         "failure",
         "headers",
         "memory",
@@ -57,6 +60,17 @@ class Exchange(ABC):
         self.wire = V1
         self.streams = False
         self.failure: Exception | None = None
+        self.caller: Caller | None = None
+        self.began = monotonic()
+
+    def note_failure(self, error: Exception) -> None:
+        if isinstance(error, web.HTTPException):
+            # For an `auth` function or a route of the host's own.
+            error = HttpRefusal(error.status, error.reason)
+        else:
+            self.failure = error
+        operation, params = getattr(self, "operation", None), getattr(self, "params", None)
+        self.agent.handler.note_refusal(error, operation, params, self.caller, self.began)
 
     @abstractmethod
     def read(self, body: bytes, accept: str) -> None:
@@ -96,9 +110,12 @@ class Exchange(ABC):
         return self.write(result)
 
     async def open(self, caller: Caller) -> Reader:
-        handler, params, self.params = self.agent.handler, self.params, None
+        handler, params = self.agent.handler, self.params
         call = handler.checks.call(caller, self.wire, params.tenant, self.headers, self.memory)
-        return await handler.open(self.operation, params, call)
+        reader = await handler.open(self.operation, params, call)
+        # A stream may last for hours, and its message may be large.
+        self.params = None
+        return reader
 
 
 Binding = Callable[[HttpAgent, web.Request, Headers], Exchange]
@@ -128,7 +145,7 @@ async def _respond(binding: Binding, agent: HttpAgent, request: web.Request) -> 
     memory: Reservation | None = exchange.memory
     agent.connections.note(request)
     try:
-        caller = await agent.gate.admit(request)
+        exchange.caller = caller = await agent.gate.admit(request)
         exchange.read(
             await agent.connections.read_body(request, exchange.memory),
             exchange.headers.get(hdrs.ACCEPT, ""),
@@ -146,10 +163,10 @@ async def _respond(binding: Binding, agent: HttpAgent, request: web.Request) -> 
             body = await exchange.answer(caller)
         # From here on, whatever writes the answer releases it.
         memory = None
-    except web.HTTPException:
-        raise
     except Exception as error:
-        exchange.failure = error
+        exchange.note_failure(error)
+        if isinstance(error, web.HTTPException):
+            raise
         if not (padding and padding.has_begun):
             return exchange.error_response(error)
         body = exchange.describe(error)

@@ -378,6 +378,7 @@ READS = {
     ),
     "mail": _read("SELECT * FROM a2a_mail WHERE node = $3", "id", "length(letter)", "letter"),
     "namespaces_of": _read("SELECT * FROM a2a_agents WHERE identity = sha256($3)", "namespace"),
+    "namespaces": _read("SELECT DISTINCT namespace FROM a2a_agents", "namespace"),
     "has_tasks": _read(
         _OWNERS.format("space = decode(encode($3::bytea, 'escape'), 'hex')") + " LIMIT 1", "owner"
     ),

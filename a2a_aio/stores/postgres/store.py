@@ -64,12 +64,12 @@ class PostgresStore(RemoteStore[Link]):
         return [] if fsync == "on" else ["`fsync = on`"]
 
     async def _prepare(self, link: Link) -> None:
+        found = 0
         with suppress(asyncpg.UndefinedTableError):
             [(found,)] = await link.read(FORMAT)
-            self._check_format(found)
-            if found == 1:
-                return
-        await link.run_script(INSTALL)
+        self._check_format(found)
+        if found != 1:
+            await link.run_script(INSTALL)
 
     async def _listen(self, link: Link, answered: Callable[[], None]) -> None:
         if isinstance(link, PooledLink):

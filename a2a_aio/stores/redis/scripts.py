@@ -262,6 +262,7 @@ end
 
 apply[{rows.ENROLL}] = function(identity, _, _, _, _, _, _, _, _, _, namespace)
     call('SADD', agent_key(identity), namespace)
+    call('SADD', 'a2a:namespaces', namespace)
     return true
 end
 
@@ -440,6 +441,8 @@ function read.mail(node)
 end
 
 function read.namespaces_of(identity) return singly(call('SMEMBERS', agent_key(identity))) end
+
+function read.namespaces() return singly(call('SMEMBERS', 'a2a:namespaces')) end
 
 function read.has_tasks(space)
     return call('EXISTS', 'a2a:' .. space .. ':owners') == 1 and {{1}} or {{}}

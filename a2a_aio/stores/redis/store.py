@@ -94,9 +94,8 @@ class RedisStore(RemoteStore[_Link]):
 
     async def _prepare(self, link: _Link) -> None:
         # Read first, so that a full server can still be opened, read and purged.
-        if found := await link.call("GET", FORMAT_KEY):
-            self._check_format(int(found))
-        else:
+        self._check_format(found := int(await link.call("GET", FORMAT_KEY) or 0))
+        if not found:
             await link.call("SET", FORMAT_KEY, FORMAT_VERSION, "NX")
 
     async def _settings_to_fix(self, link: _Link) -> list[str]:

@@ -22,6 +22,7 @@ from ..._util.timeouts import PeerTimeout
 from ...protocol.errors import StoreError
 from ..base import LARGE_BYTES, Store
 from ..records import Delete, OutboxRow, Page, Purge, Query, Record, Release, Write, claim_name
+from .backup import back_up
 from .files import DatabaseFiles, Loss
 from .format1 import SQLiteMigration
 from .tables import Tables, create_tables, stored_format
@@ -32,6 +33,7 @@ _LOCK_WAIT_SECONDS = 3.0
 # At start, another process may be holding the lock to add an index to a large store.
 _FIRST_LOCK_WAIT_SECONDS = 120.0
 _RETRY_SECONDS = 0.001
+_WIPE_SECONDS = 30.0
 _POLL_SECONDS = 0.04
 # For so long, the check after one commit serves as the check before the next. A commit's own
 # statements leave as long a gap.
@@ -88,6 +90,8 @@ class SQLiteStore(Store):
         await SQLiteMigration(self, self._tables, self._scan, self._transact).run()
 
     def _open_connections(self) -> None:
+        if not (self._may_set_up or self.path.exists()):
+            raise StoreError("there is no such file")
         self.path.parent.mkdir(parents=True, exist_ok=True)
         # SQLite gives its side files the same mode. An existing file must not be opened here:
         # closing it would drop the locks of this process's other connections.
@@ -333,6 +337,41 @@ class SQLiteStore(Store):
 
     async def namespaces_of(self, identity: str) -> list[str]:
         return await self._look_up(self._tables.namespaces_of, identity)
+
+    async def namespaces(self) -> list[str]:
+        return await self._scan(self._tables.namespaces)
+
+    async def wipe_deleted(self) -> None:
+        """The database's pages are zeroed as they are freed, but the WAL has their old copies."""
+        deadline = time.monotonic() + self.clock.real(_WIPE_SECONDS)
+        while not await self._try_to_empty_wal():
+            if time.monotonic() > deadline:
+                raise StoreError(
+                    f"the tasks are deleted, but a program that is reading {self.path} keeps "
+                    "their text in its -wal file; stop that, and erase again"
+                )
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _try_to_empty_wal(self) -> bool:
+        def checkpoint() -> bool:
+            try:
+                return not self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
+            finally:
+                self._files.end_turn()
+
+        async with self._writing:
+            self._check_usable()
+            try:
+                return self._files.try_turn() and await self._sync_thread.run(checkpoint)
+            except sqlite3.Error as error:
+                raise StoreError(f"cannot write to {self.path}: {error}") from error
+
+    async def back_up(self, path: Path) -> None:
+        try:
+            await asyncio.to_thread(back_up, self.path, path, self._files)
+        except (OSError, sqlite3.Error) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise StoreError(f"cannot write the backup {path}: {reason}") from error
 
     async def has_tasks(self, namespace: str) -> bool:
         return await self._look_up(self._tables.has_tasks, namespace)

@@ -467,6 +467,10 @@ class Tables:
     def namespaces_of(self, db: Connection, identity: str) -> list[str]:
         return column(db, "SELECT namespace FROM a2a_agents WHERE identity = ?", identity)
 
+    def namespaces(self, db: Connection) -> list[str]:
+        # A migration brings namespaces whose agents have yet to start again.
+        return column(db, "SELECT namespace FROM a2a_agents UNION SELECT namespace FROM a2a_counts")
+
     def has_tasks(self, db: Connection, namespace: str) -> bool:
         query = "SELECT 1 FROM a2a_counts WHERE namespace = ? AND tasks > 0 LIMIT 1"
         return bool(column(db, query, namespace))
