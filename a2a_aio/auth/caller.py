@@ -34,12 +34,22 @@ class Caller(msgspec.Struct, frozen=True):
 ANONYMOUS = Caller("")
 
 
+class SignIn(msgspec.Struct, frozen=True, gc=False):
+    """The token of one request, and what it was found to say. It is never stored or shown."""
+
+    caller: Caller
+    # None if the request logged in in another way than with a bearer token.
+    token: str | None
+
+    def __repr__(self) -> str:
+        return "SignIn(...)"
+
+
 class User(msgspec.Struct, frozen=True):
     """A handler's caller, as a client needs them to call on their behalf."""
 
-    caller: Caller
-    # Gives the token of their latest message, or None if this process does not have it.
-    token: Callable[[], str | None]
+    # Gives that of their latest message, or None if this process does not have it.
+    sign_in: Callable[[], SignIn | None]
     # Raised to have them send a new one.
     sign_in_again: type[Exception]
 

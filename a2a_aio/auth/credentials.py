@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import time
 from base64 import b64encode, urlsafe_b64decode
@@ -19,7 +20,7 @@ from yarl import URL
 from .._util.urls import http_url
 from ..protocol.errors import A2AError, TransportError, UsageError
 from .bearer import scope_names
-from .caller import User
+from .caller import SignIn, User
 from .errors import TokenError
 from .fetching import fetch_json, session_for
 from .single_flight import SingleFlight
@@ -43,6 +44,8 @@ _REFUSALS = (400, 401, 403, 422)
 # These are about what was asked for, so another way of logging in would get them too.
 _ERRORS_PAST_LOGIN = ("invalid_scope", "invalid_target", "invalid_grant", "access_denied")
 _USERS_KEPT = 10_000
+# Those that differ in each token of one user.
+_FRESH_CLAIMS = ("exp", "iat", "nbf", "jti")
 
 EXCHANGE_GRANT = "urn:ietf:params:oauth:grant-type:token-exchange"
 ACCESS_TOKEN_TYPE = "urn:ietf:params:oauth:token-type:access_token"
@@ -62,6 +65,8 @@ class _Grant:
 
     def __init__(self, ask: Callable[[dict[str, str]], Awaitable[dict[str, Any]]]) -> None:
         self.renew_at = self.expires = -math.inf
+        # For a user's: when the token that it was exchanged for expires.
+        self.sign_in_ends = -math.inf
         self._ask = ask
         self._token = ""
         self._form: dict[str, str] = {}
@@ -71,7 +76,8 @@ class _Grant:
         if self._token == refused:
             self.renew_at = self.expires = -math.inf
         if time.time() >= self.renew_at:
-            self._form = form
+            if not self._fetch.is_running:
+                self._form = form
             try:
                 await self._fetch.result()
             except A2AError as error:
@@ -82,7 +88,9 @@ class _Grant:
 
     async def _renew(self) -> None:
         asked = time.time()
-        answer = await self._ask(self._form)
+        # A user's token is not kept past its use.
+        form, self._form = self._form, {}
+        answer = await self._ask(form)
         token = answer.get("access_token")
         if not (isinstance(token, str) and token and token.isascii() and token.isprintable()):
             raise TransportError("the token endpoint answered with no usable `access_token`")
@@ -137,13 +145,17 @@ class ClientCredentials:
 
     async def _token_for(self, user: User, url: URL | None, refused: str | None) -> str:
         """A token of the user's for the next agent, in exchange for the one that they sent us."""
-        url, subject_token, caller = self._endpoint(url), user.token(), user.caller
-        if subject_token is None or expiry_of(subject_token) <= time.time():
+        url, sign_in = self._endpoint(url), user.sign_in()
+        subject_token = sign_in and sign_in.token
+        if not (sign_in and subject_token) or (ends := expiry_of(subject_token)) <= time.time():
             raise user.sign_in_again
-        # One who has logged in with less must not get what an earlier login was given.
-        key = url, caller.key, caller.scopes, caller.actor
-        # The card's scopes are not asked for: they would narrow the user's to the bare minimum.
-        grant = self._exchanges.pop(key, None) or _Grant(partial(self._ask, url, self.scopes))
+        grant = self._exchanges.pop(key := (url, _what_it_grants(sign_in)), None)
+        # A short sign-in must not get what a longer one was given.
+        if grant is None or grant.sign_in_ends > ends:
+            # The card's scopes are not asked for, which would narrow the user's to a minimum.
+            grant = _Grant(partial(self._ask, url, self.scopes))
+        if time.time() >= grant.renew_at or refused:
+            grant.sign_in_ends = ends
         self._exchanges[key] = grant
         if len(self._exchanges) > _USERS_KEPT:
             self._exchanges.popitem(last=False)
@@ -189,7 +201,10 @@ class ClientCredentials:
                     "; name the agent that the token is for, with `audience=` (a team's "
                     "`audience`, or the command's --audience)"
                 )
-            what = "a user's token to " * ("subject_token" in form)
+            what = ""
+            if "subject_token" in form:
+                what = "a user's token to "
+                reason += "; the client must be allowed to exchange, and be in that token's `aud`"
             raise TokenError(
                 f"the token endpoint refused {what}the client {self.client_id!r}: {reason}"
             )
@@ -198,10 +213,22 @@ class ClientCredentials:
         return answer
 
 
+def _what_it_grants(sign_in: SignIn) -> bytes:
+    """The same for a user's next token, unless that says anything else about them."""
+    caller = sign_in.caller
+    claims = sorted(
+        (name, repr(it)) for name, it in caller.claims.items() if name not in _FRESH_CLAIMS
+    )
+    return hashlib.sha256(
+        repr((caller.key, sorted(caller.scopes), claims or sign_in.token)).encode()
+    ).digest()
+
+
 def _refuses_user(answer: dict[str, Any]) -> bool:
     """Whether a new sign-in would help. RFC 8693 has one error for that and for bad settings.
 
-    Keycloak tells them apart in these words, for a token whose session has ended.
+    Keycloak and our own issuer tell them apart in their descriptions.
     """
-    is_keycloaks = answer.get("error_description") == "Invalid token"
-    return is_keycloaks or answer.get("error") in ("invalid_grant", "invalid_token")
+    words = str(answer.get("error_description"))
+    is_said = words == "Invalid token" or words.endswith("the token has expired")
+    return is_said or answer.get("error") in ("invalid_grant", "invalid_token")

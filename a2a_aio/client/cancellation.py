@@ -136,4 +136,4 @@ async def _logged(work: Coroutine[Any, Any, None]) -> None:
         pass
     except Exception as error:
         # Not only an `A2AError`: the sign-in of the user whose task it is may have run out.
-        logger.warning("A remote task that was given up may still run: %r", error)
+        logger.warning("A remote task that was given up may still run: %s", error)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 import aiohttp
@@ -43,7 +44,8 @@ from .locator import AgentLocator
 from .opener import begin_turn
 from .reconnecting import ReconnectingStream
 from .retries import Retries
-from .stream import Stream
+from .sign_ins import send_for
+from .stream import Stream, UsersStream
 from .transports.base import Headers
 from .transports.http import Http, UsersHeaders, with_token
 
@@ -236,6 +238,18 @@ class A2AClient:
         )
         seconds, headers = self._settings(**options)
         deadline = Deadline(seconds)
+        if type(headers) is UsersHeaders:
+            send = partial(self._send, headers=headers, deadline=deadline, blocking=blocking)
+            return await send_for(headers.user, request, send)
+        return await self._send(request, headers, deadline, blocking)
+
+    async def _send(
+        self,
+        request: SendMessageRequest,
+        headers: Headers | None,
+        deadline: Deadline,
+        blocking: bool,
+    ) -> Task | Message:
         turn = await deadline.bound(
             begin_turn(self._connection, self._boundaries, request, headers)
         )
@@ -279,10 +293,11 @@ class A2AClient:
 
     def _as_seen(self, task: Task, turn: Turn | None = None) -> Task:
         """With what another server leaves unsaid: its turns, and where its answer is."""
-        if self._locator.our_server and task.status.state not in PAUSED:
+        if self._locator.our_server:
+            if task.status.state in PAUSED:
+                self._boundaries.note(task)
             return task
-        task = self._boundaries.note(task)
-        if self._locator.our_server or not lacks_answer(task):
+        if not lacks_answer(task := self._boundaries.note(task)):
             return task
         turn = turn or self._boundaries.latest_turn(task.id)
         return with_answer(task, last_word(turn.replies_in(task)))
@@ -304,6 +319,14 @@ class A2AClient:
         """For delegation: a blocking send whose task is cancelled if the call is given up."""
         request = _send_request(content, None, task_id, context_id, metadata, None, (), None)
         deadline, (_, headers) = Deadline(timeout), self._settings(on_behalf_of=on_behalf_of)
+        send = partial(self._send_cancelling, headers=headers, deadline=deadline)
+        if type(headers) is UsersHeaders:
+            return await send_for(headers.user, request, send)
+        return await send(request)
+
+    async def _send_cancelling(
+        self, request: SendMessageRequest, headers: Headers | None, deadline: Deadline
+    ) -> Task | Message:
         turn = await deadline.bound(
             begin_turn(self._connection, self._boundaries, request, headers)
         )
@@ -468,6 +491,9 @@ class A2AClient:
 
     def _follow(self, begins_with: SendMessageRequest | str, options: CallOptions) -> Stream:
         seconds, headers = self._settings(**options)
+        if type(headers) is UsersHeaders and not isinstance(begins_with, str):
+            begin = partial(self._reconnecting, headers=headers, seconds=seconds)
+            return UsersStream(begin, begins_with, headers.user)
         return Stream(self._reconnecting(begins_with, headers, seconds))
 
     def _reconnecting(

@@ -31,6 +31,7 @@ Json = dict[str, Any]
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 # A card is someone else's text, and goes into every prompt.
 _MAX_CARD_CHARACTERS = 1000
+_MAX_SCHEMA_BYTES = 32_000
 _CONVERSATIONS_KEPT = 10_000
 
 _PROPERTIES: Json = {
@@ -200,7 +201,7 @@ class A2AAgentTool(Tool):
         schemas = schemas_in(card)
         for skill in card.skills:
             schema = schemas[skill.id].input_schema if skill.id in schemas else None
-            if schema and not schemas[skill.id].needs_file:
+            if schema and _suits_a_model(schema) and not schemas[skill.id].needs_file:
                 name = re.sub(r"[^A-Za-z0-9_-]", "_", skill.id)[:60] or "skill"
                 if name in tools or name == self.name:
                     name = f"{name}_{len(tools)}"
@@ -234,6 +235,11 @@ class A2AAgentTool(Tool):
             if len(kept) > _CONVERSATIONS_KEPT:
                 kept.popitem(last=False)
         return result
+
+
+def _suits_a_model(schema: Json) -> bool:
+    """A tool's arguments are one object."""
+    return schema.get("type") == "object" and len(encode(schema)) <= _MAX_SCHEMA_BYTES
 
 
 def _takes_text(skill: AgentSkill) -> bool:

@@ -7,23 +7,13 @@ from typing import Any
 
 import msgspec
 
-from ..auth.caller import Caller
+from ..auth.caller import Caller, SignIn
 from ..protocol.errors import HttpRefusal, InternalError, StoreError
 from ..protocol.model import Metadata
 from ..stores.checkpoints import CALL, Checkpoint
 from .budget import Reservation
 
 MAX_ID_LENGTH = 256
-
-
-class Login(msgspec.Struct, frozen=True, gc=False):
-    """How a request logged in. It is never stored or shown."""
-
-    # None if it did so in another way than with a bearer token.
-    token: str | None
-
-    def __repr__(self) -> str:
-        return "Login(...)"
 
 
 class Call(msgspec.Struct, frozen=True, gc=False):
@@ -38,7 +28,7 @@ class Call(msgspec.Struct, frozen=True, gc=False):
     idempotency_key: str
     memory: Reservation
     # None for an anonymous caller.
-    login: Login | None = None
+    sign_in: SignIn | None = None
     # What the handler has made of a new task's message, while it checked that.
     prepared: Any = None
 

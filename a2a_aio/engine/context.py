@@ -5,12 +5,15 @@ from __future__ import annotations
 import hashlib
 import inspect
 import re
+from collections import Counter
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine
 from copy import deepcopy
 from functools import partial
+from math import inf
 from typing import Any, NoReturn, ParamSpec, TypeVar, overload
 
-from ..auth.caller import Caller, User
+from .._util.current import current_step
+from ..auth.caller import Caller, SignIn, User
 from ..protocol.errors import InvalidParamsError, UsageError
 from ..protocol.hints import LIGHTWEIGHT
 from ..protocol.model import Message, Metadata, Part, Task
@@ -250,8 +253,13 @@ class Context:
         """
         if self._steps:
             refuse_inside_step("remember")
-        self._memory = self._memory or Memory(self._execution, self._turn)
-        self._memory.remember(value, kind, self._steps.remembered_before if self._steps else 0)
+        self._opened_memory().remember(value, kind)
+
+    def _opened_memory(self) -> Memory:
+        if self._memory is None:
+            stored = self._steps.remembered if self._steps else None
+            self._memory = Memory(self._execution, self._turn, stored or Counter())
+        return self._memory
 
     @overload
     async def recall(self, *, last: int | None = None) -> list[Any]: ...
@@ -259,21 +267,21 @@ class Context:
     async def recall(self, kind: type[T], *, last: int | None = None) -> list[T]: ...
     async def recall(self, kind: Any = Any, *, last: int | None = None) -> list[Any]:
         """Each value that this conversation has remembered, or the `last` ones, oldest first."""
-        self._memory = self._memory or Memory(self._execution, self._turn)
-        return await self._memory.recall(kind, last)
+        # Every run of a durable handler must see the same, unless a step records what it saw.
+        state = self._execution.call_state if self._steps and not current_step.get() else None
+        return await self._opened_memory().recall(kind, last, state.since if state else inf)
 
     def _user(self) -> User:
         """For a client that calls another agent on this caller's behalf."""
         if self.caller.is_anonymous:
             raise UsageError("`on_behalf_of` needs a caller who has logged in")
-        return User(self.caller, self._bearer_token, SignInAgain)
+        return User(self._latest_sign_in, SignInAgain)
 
-    def _bearer_token(self) -> str | None:
-        if (login := self._execution.login) is None:
-            return None
-        if login.token:
-            return login.token
-        raise UsageError("`on_behalf_of` needs a caller who has logged in with a bearer token")
+    def _latest_sign_in(self) -> SignIn | None:
+        sign_in = self._execution.sign_in
+        if sign_in and not sign_in.token:
+            raise UsageError("`on_behalf_of` needs a caller who has logged in with a bearer token")
+        return sign_in
 
     async def _own_tasks(self, task_ids: list[str]) -> AsyncIterator[tuple[Task, Turns]]:
         shared = self._execution.shared

@@ -66,7 +66,7 @@ async def drive(execution: Execution, handler: Handler, ctx: Context, depth: int
             if (ending := ending_in(error)) is None:
                 raise
             if steps and isinstance(ending, SignInAgain):
-                await steps.ask_to_sign_in("")
+                await steps.ask_to_sign_in()
             out.close(ending.state, ending.message)
     except BaseException as error:
         _crash(execution, error)

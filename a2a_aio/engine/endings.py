@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
+from ..protocol.hints import GOES_ON, SIGN_IN_AGAIN, STARTS_OVER
 from ..protocol.lifecycle import TaskState
 from ..protocol.model import Message
 
@@ -37,11 +38,16 @@ class AuthRequired(Ending):
 class SignInAgain(AuthRequired):
     """A call on the caller's behalf has no token to exchange. Any new message brings one."""
 
-    @property
-    def message(self) -> Message:
-        return Message.agent(
-            "Your sign-in has run out. Send any message with a new token to go on."
-        )
+    def __init__(self) -> None:
+        super().__init__(sign_in_question(goes_on=False))
+
+    def __str__(self) -> str:
+        return "the user must sign in again; let this error pass, and the task will ask them"
+
+
+def sign_in_question(goes_on: bool) -> Message:
+    text = "Your sign-in has run out. Send your message again with a new token."
+    return Message.agent(text, metadata={SIGN_IN_AGAIN: GOES_ON if goes_on else STARTS_OVER})
 
 
 class TaskFailed(Ending):

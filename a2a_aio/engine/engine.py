@@ -274,6 +274,8 @@ class Engine:
             kinds = HEAD_ONLY if request.id in self._executions.by_id else EVERYTHING
             found = await self.finder.find(request.id, call, kinds)
             if isinstance(found, Execution):
+                # Its clean-up may have remote tasks to cancel, and its own token may have expired.
+                found.sign_in = call.sign_in or found.sign_in
                 found.close(TaskState.CANCELED, None)
                 has_asked = True
                 with suppress(Superseded):

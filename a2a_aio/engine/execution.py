@@ -17,6 +17,7 @@ from typing import Any, Protocol
 import msgspec
 from msgspec.structs import replace
 
+from ..auth.caller import SignIn
 from ..protocol.errors import A2AError, InvalidParamsError, UsageError
 from ..protocol.fold import TaskFold
 from ..protocol.hints import TIMED_OUT
@@ -43,7 +44,6 @@ from ..stores.checkpoints import CallState, Checkpoint
 from ..stores.layout import StoredTask
 from ..stores.records import Append, Claim, OutboxRow, Save
 from .broadcast import Broadcast, Dispatcher, Superseded
-from .call import Login
 from .durable import Rehearsal
 from .endings import TaskFailed
 from .limits import Limits, Overloaded
@@ -79,7 +79,7 @@ _MOVES: dict[Phase, set[Phase]] = {
 }
 
 _LEASE_POLL_SECONDS = 0.02
-_KEPT_LOGINS = 5_000
+_KEPT_SIGN_INS = 5_000
 
 _decode_state = msgspec.json.Decoder(dict[str, Any]).decode
 
@@ -134,7 +134,7 @@ class Executions:
         self._of_caller: dict[str, int] = {}
         self._being_queued: set[str] = set()
         # By task, for those that this process has queued or put aside, and may take up again.
-        self.kept_logins: OrderedDict[str, Login] = OrderedDict()
+        self.kept_sign_ins: OrderedDict[str, SignIn] = OrderedDict()
 
     @property
     def room(self) -> int:
@@ -179,10 +179,10 @@ class Executions:
                 self._being_queued.discard(execution.task.id)
                 self.on_room()
 
-    def keep_login(self, task_id: str, login: Login) -> None:
-        self.kept_logins[task_id] = login
-        if len(self.kept_logins) > _KEPT_LOGINS:
-            self.kept_logins.popitem(last=False)
+    def keep_sign_in(self, task_id: str, sign_in: SignIn) -> None:
+        self.kept_sign_ins[task_id] = sign_in
+        if len(self.kept_sign_ins) > _KEPT_SIGN_INS:
+            self.kept_sign_ins.popitem(last=False)
 
     def await_stopping(self, cleanup: asyncio.Task[None]) -> None:
         self.stopping.add(cleanup)
@@ -222,11 +222,11 @@ class Execution:
         "caller_key",
         "checkpoints",
         "is_durable",
-        "login",
         "owner",
         "phase",
         "remembered",
         "shared",
+        "sign_in",
         "sure_until",
         "task",
         "turns",
@@ -267,7 +267,7 @@ class Execution:
         self._waiter: Waiter | None = None
         self.remembered: list[msgspec.Raw] | None = None
         # From the task's latest message, if this process has had that.
-        self.login: Login | None = None
+        self.sign_in: SignIn | None = None
         # Those that the handler will start from. It has them from then on.
         self.checkpoints: Sequence[Checkpoint] = ()
         # Goes with every status, since the stored task's metadata is that of its latest.
@@ -368,7 +368,7 @@ class Execution:
         state, self.caller_key = self.call_state, caller_key
         assert state is not None
         self.shared.add(self)
-        self.login = self.shared.kept_logins.pop(self.task.id, None)
+        self.sign_in = self.shared.kept_sign_ins.pop(self.task.id, None)
         has_news = state.was_interrupted or self.task.status.state is not TaskState.WORKING
         if state.was_interrupted:
             self._attempt = {ATTEMPT: (self._attempt or {ATTEMPT: 1})[ATTEMPT] + 1}
@@ -578,7 +578,7 @@ class Execution:
             self.broadcast.publish(update)
 
     def remember(self, json: msgspec.Raw) -> None:
-        """It is stored with the closing status, so a run that is repeated stores it once."""
+        """It is stored with the closing status, or as the task is put aside."""
         if self.remembered is None:
             self.remembered = []
         self.remembered.append(json)
@@ -659,9 +659,11 @@ class Execution:
         """Stops its handler, and leaves the task in the store until `due`, or if 0 until woken."""
         if self._move(_LEAVING):
             self.will_run_again = self._is_shown = True
-            if self.login:
-                self.shared.keep_login(self.task.id, self.login)
+            if self.sign_in:
+                self.shared.keep_sign_in(self.task.id, self.sign_in)
             self._stop_handler()
+            if self.remembered:
+                self._writer.add_memory(self.remembered, self.shared.store.clock.now())
             deadline = self.call_state.deadline if self.call_state else 0
             self._writer.let_go(min(filter(None, (due, deadline)), default=0))
 
@@ -669,8 +671,8 @@ class Execution:
         """Puts the task aside for whichever process has room, ahead of those that came after it."""
         if not self.is_closing and (state := self.call_state):
             state.was_interrupted |= self.phase is _RUNNING
-            # As in any other process, which is what a rehearsed crash must show.
-            self.login = None
+            # As after a crash, which a rehearsal must show. The rerun remembers the same again.
+            self.sign_in = self.remembered = None
             self.put_aside(min(state.since, self.shared.store.clock.now()))
 
     def return_to_queue(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 import msgspec
@@ -9,6 +10,7 @@ from msgspec import Raw
 
 from ..protocol.data import data_type
 from ..protocol.errors import UsageError
+from ..stores.checkpoints import digest_of
 from ..stores.layout import Remembered
 from ..stores.records import EVERY_STATE, MEMORY, START, Query
 from .endings import TaskFailed
@@ -20,16 +22,20 @@ _decode = msgspec.json.Decoder(Remembered).decode
 
 
 class Memory:
-    """One call's view of it. `turn` is the one in which that call began."""
+    """One call's view of it. `turn` is the one in which that call began.
 
-    def __init__(self, execution: Execution, turn: int) -> None:
+    A durable handler's rerun gives again the values that its earlier runs have stored. `stored`
+    counts those, by their digests.
+    """
+
+    def __init__(self, execution: Execution, turn: int, stored: Counter[str]) -> None:
+        self._stored_digests = stored
         self._execution = execution
         self._turn = turn
         self._own: list[Raw] = []
         self._own_bytes = self._recalled_bytes = 0
 
-    def remember(self, value: Any, kind: Any, stored_already: int) -> None:
-        """A durable handler's rerun gives again the values that its earlier turns have stored."""
+    def remember(self, value: Any, kind: Any) -> None:
         writer = data_type(kind, is_stored=True)
         try:
             json = writer.encode(value)
@@ -38,22 +44,28 @@ class Memory:
         self._check_size(self._recalled_bytes + self._own_bytes + len(json))
         self._own_bytes += len(json)
         self._own.append(Raw(json))
-        if len(self._own) > stored_already:
+        if self._stored_digests and self._stored_digests[digest := digest_of(json)]:
+            self._stored_digests[digest] -= 1
+        else:
             self._execution.remember(self._own[-1])
 
-    async def recall(self, kind: Any, last: int | None) -> list[Any]:
+    async def recall(self, kind: Any, last: int | None, until: float) -> list[Any]:
+        """Other tasks' turns count if they had closed by the moment `until`."""
         if not (last is None or (type(last) is int and last >= 0)):
             raise UsageError("`last` must be a count, or None")
         decode = data_type(kind, is_stored=True).decode
-        items = [item for each in await self._stored(last) for item in each.items] + self._own
+        items = [
+            item for each in await self._stored(last, until) for item in each.items
+        ] + self._own
         if last is not None:
             items = items[-last:] if last else []
+            self._check_size(sum(map(len, items)))
         try:
             return [decode(item) for item in items]
         except msgspec.ValidationError as error:
             raise UsageError(f"what was remembered is not a {kind}: {error}") from error
 
-    async def _stored(self, last: int | None) -> list[Remembered]:
+    async def _stored(self, last: int | None, until: float) -> list[Remembered]:
         """Oldest first. With `last`, it reads no further back than it must."""
         execution, store = self._execution, self._execution.shared.store
         found: list[Remembered] = []
@@ -67,7 +79,8 @@ class Memory:
                 for piece in sorted(record.pieces, key=lambda piece: piece.position):
                     each = _decode(piece.body)
                     # This call's own share comes from its run, so that every run sees the same.
-                    if record.head.id != execution.task.id or each.turn < self._turn:
+                    is_own = record.head.id == execution.task.id
+                    if each.turn < self._turn if is_own else each.moment <= until:
                         found.append(each)
                         size += sum(map(len, each.items))
                 if last is None:

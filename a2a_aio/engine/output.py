@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from ..protocol.data import encode_for_sending
 from ..protocol.errors import InvalidParamsError, UsageError
 from ..protocol.model import (
     NOT_DATA,
@@ -22,7 +23,6 @@ from ..protocol.model import (
     is_list_of_parts,
 )
 from ..protocol.reading import nests_deeper, read
-from ..protocol.wire import encode
 
 M = TypeVar("M", Message, TaskArtifactUpdateEvent)
 
@@ -44,7 +44,7 @@ def _through_json(
 ) -> Any:
     """Finds what cannot be sent now, while the fault is still the handler's."""
     try:
-        json = encode(value)
+        json = encode_for_sending(value)
         if nests_deeper(json, max_nesting + more_levels):
             raise UsageError(f"it nests deeper than the limit of {max_nesting} levels")
         return decode(json)

@@ -178,7 +178,7 @@ class MessageRouter:
     ) -> Callable[[], None]:
         """Gives what starts the handler for the turn's message, or else puts it in the queue."""
         starter, is_durable, stored = self._starter, execution.is_durable, None
-        execution.login = call.login
+        execution.sign_in = call.sign_in
         if not (is_durable or is_queued):
             message = execution.task.history[-1]
             return partial(starter.start_plain, execution, message, call, request.metadata)
@@ -300,7 +300,7 @@ class MessageRouter:
     ) -> Taken | None:
         try:
             if isinstance(running, Execution):
-                running.login = call.login
+                running.sign_in = call.sign_in
                 return await self._join_here(running, message, request, since)
             size = sum(map(message_bytes, [*running.task.history, message]))
             check_history_size(size, self._executions.limits)
@@ -323,8 +323,8 @@ class MessageRouter:
         return execution.broadcast, None
 
     async def _join_resting(self, stored: StoredTask, message: Message, call: Call) -> Taken | None:
-        if call.login:
-            self._executions.keep_login(stored.head.id, call.login)
+        if call.sign_in:
+            self._executions.keep_sign_in(stored.head.id, call.sign_in)
         if not await add_to_resting(self._store, stored, message):
             return None
         found = await self._finder.find(stored.head.id, call)

@@ -128,7 +128,7 @@ class Starter:
         """For a task that was cancelled while it had no coroutine: paused, queued or put aside."""
         checkpoints, task = execution.checkpoints, execution.task
         call = StoredCall.among(checkpoints) if checkpoints else None
-        execution.login = canceller.login if canceller else execution.login
+        execution.sign_in = canceller.sign_in if canceller else execution.sign_in
         has_begun = any(each.kind not in (CALL, SIGNAL) for each in checkpoints)
         if call and has_begun and execution.is_durable:
             execution.refill_inbox(_messages_since(call, execution, checkpoints))

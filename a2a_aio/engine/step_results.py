@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from ..protocol.data import data_type, encode_for_storing
+from ..protocol.data import data_type
 from ..protocol.errors import ProtocolError, UsageError
 from ..protocol.lifecycle import TaskState
 from ..protocol.model import Message, Model, StreamResponse, Task, wrap
@@ -144,7 +144,7 @@ def _codec(kind: Any) -> ResultCodec:
     if isinstance(kind, type) and issubclass(kind, Model):
         return ResultCodec(encode, partial(read, kind=kind))
     reader = data_type(kind, is_stored=True)
-    return ResultCodec(encode_for_storing, reader.decode, kind in (str, Any))
+    return ResultCodec(reader.encode, reader.decode, kind in (str, Any))
 
 
 def _write_answer(answer: Any) -> bytes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import suppress
 from inspect import isawaitable
@@ -24,6 +25,7 @@ from ..stores.checkpoints import (
     ASK,
     DEGRADED,
     DELEGATION,
+    REMEMBERED,
     SIGNAL,
     SLEEP,
     STEP,
@@ -34,10 +36,11 @@ from ..stores.checkpoints import (
     Checkpoint,
     Failure,
     asked,
+    digest_of,
 )
 from .cancel_replay import CancelReplay
 from .durable import StepError, Suspended
-from .endings import Ending, SignInAgain, ending_in
+from .endings import Ending, SignInAgain, ending_in, sign_in_question
 from .execution import Execution, Phase
 from .output import agent_message
 from .replay import Replay
@@ -80,7 +83,7 @@ class Steps:
         "_used",
         "_waits",
         "call_id",
-        "remembered_before",
+        "remembered",
     )
 
     def __init__(
@@ -102,11 +105,12 @@ class Steps:
         self._streams: set[StepStream] = set()
         self._other_tasks: set[asyncio.Task[Any]] = set()
         self._signals: dict[str, Checkpoint] = {}
-        # How many values this call's earlier turns have added to the conversation's memory.
-        self.remembered_before = 0
+        # The digests of what earlier runs have added to the conversation's memory.
+        self.remembered: Counter[str] | None = None
         for each in checkpoints:
-            if each.kind == ASK:
-                self.remembered_before = asked(each).remembered
+            if each.kind == REMEMBERED:
+                self.remembered = self.remembered or Counter()
+                self.remembered.update(msgspec.json.decode(each.value))
             elif each.kind == SIGNAL:
                 self._signals.setdefault(each.name, each)
             elif each.kind == DEGRADED:
@@ -221,6 +225,7 @@ class Steps:
                 raise
         finally:
             self._waits.end_step()
+        # It has stopped for want of a token, and must no longer count as in flight when it asks.
         return await self.ask_to_sign_in(checkpoint.name)
 
     async def stream(
@@ -433,12 +438,15 @@ class Steps:
         if self._rerun and self._replay.is_past_newest_answer:
             self._rerun.pass_answer(is_last=not self._replay.answers)
 
-    async def ask_to_sign_in(self, step: str) -> NoReturn:
-        """Pauses the task as a question does, so that its call goes on with the next message."""
+    async def ask_to_sign_in(self, step: str = "") -> NoReturn:
+        """Pauses the task as a question does, so that its call goes on with the next message.
+
+        With no `step`, it was the handler's own code that made the call.
+        """
         if self._execution.phase is not _RUNNING and not self.will_run_again:
             raise SignInAgain
         name = f"{step}{_SIGN_IN}{len(self._execution.turns)}"
-        question = self._checked(SignInAgain().message)
+        question = self._checked(sign_in_question(goes_on=True))
         opening = Checkpoint(ASK, name, self._now())
         await self._wait(Wait(opening, question, may_end=False, state=TaskState.AUTH_REQUIRED))
         raise Suspended
@@ -505,22 +513,27 @@ class Steps:
                 self._waits.in_flight += 1
                 stream.finishing = asyncio.create_task(self._finish(stream))
                 self._adopt(stream.finishing)
-        elif asking:
-            self._put_question(asking)
-        elif any(wait.opening.kind == STEP for wait in waits):
+        elif not asking and any(wait.opening.kind == STEP for wait in waits):
             execution.hand_over()
         else:
-            execution.put_aside(due)
+            try:
+                self._let_go(asking, due)
+            except Ending as ending:
+                execution.close(ending.state, ending.message)
 
-    def _put_question(self, wait: Wait) -> None:
-        execution, opening = self._execution, wait.opening
-        try:
-            remembered = self.remembered_before + len(execution.remembered or ())
-            value = Raw(encode(Asked(len(execution.task.history), None, remembered)))
-            execution.add_checkpoint(replace(opening, value=value))
-            (self._rerun or execution).close(wait.state, wait.question, ask_until=opening.due)
-        except Ending as ending:
-            execution.close(ending.state, ending.message)
+    def _let_go(self, asking: Wait | None, due: int) -> None:
+        """Puts the question, or else puts the task aside. Either stores what it has remembered."""
+        execution = self._execution
+        if execution.remembered:
+            digests = Raw(encode(list(map(digest_of, execution.remembered))))
+            execution.add_checkpoint(Checkpoint(REMEMBERED, "", self._now(), value=digests))
+        if asking is None:
+            execution.put_aside(due)
+            return
+        value = Raw(encode(Asked(len(execution.task.history))))
+        execution.add_checkpoint(replace(asking.opening, value=value))
+        out = self._rerun or execution
+        out.close(asking.state, asking.question, ask_until=asking.opening.due)
 
     def signal(self, checkpoint: Checkpoint) -> None:
         """The first signal of a name stands."""

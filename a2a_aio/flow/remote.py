@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from .._util.arguments import settled
 from .._util.current import delegation_depth
 from ..client import A2AClient
+from ..client.sign_ins import with_output_of
 from ..engine.context import Context
-from ..engine.endings import AuthRequired, Ending, InputRequired, TaskFailed
+from ..engine.endings import AuthRequired, Ending, InputRequired, SignInAgain, TaskFailed
 from ..protocol.data import is_pydantic_model, to_json_values
 from ..protocol.errors import UsageError
 from ..protocol.hints import DEPTH, MAX_DEPTH
@@ -108,19 +109,32 @@ class RemoteAgent(Node):
         if depth > MAX_DEPTH:
             raise TaskFailed(f"over {MAX_DEPTH} agents deep; they may be calling in a circle")
         task_id = run.state.get("task_id")
+        # An answer to our own request for a new sign-in is not for the agent.
+        answered = run.state.pop("undelivered", len(run.answers) - 1)
         stream = self.client.stream(
-            # With no task yet, what was answered was our own request for a new sign-in.
-            run.answer if task_id else await self.message(data),
+            run.answers[answered] if task_id else await self.message(data),
             skill=None if task_id else self._skill,
             on_behalf_of=self._user(run.context),
             task_id=task_id,
             context_id=run.state.get("context_id"),
             metadata={DEPTH: depth},
         )
-        async with stream.cancel_if_abandoned():
-            async for event in stream:
-                if event.progress:
-                    run.announce(event.progress)
+        try:
+            async with stream.cancel_if_abandoned():
+                async for event in stream:
+                    if event.progress:
+                        run.announce(event.progress)
+        except SignInAgain:
+            sign_ins = stream._sign_ins
+            assert sign_ins is not None
+            if not task_id and sign_ins.paused_id:
+                # The agent has the task, and will take the same message again.
+                run.answers.append(Message.user(await self.message(data)))
+                task_id, answered = sign_ins.paused_id, len(run.answers) - 1
+            if task_id:
+                continued = [*run.state.get("continued", ()), *sign_ins.continued]
+                run.state.update(task_id=task_id, undelivered=answered, continued=continued)
+            raise
         answer = stream.task or stream.message
         assert answer is not None
         if run.context and (reason := (answer.metadata or {}).get(DEGRADATION_REASON)):
@@ -130,6 +144,7 @@ class RemoteAgent(Node):
                 run.context.state[DEGRADED_KEY] = reason
         if isinstance(answer, Task):
             run.remote_task_id = answer.id
+            answer = with_output_of(run.state.pop("continued", ()), answer)
             if answer.state.is_paused:
                 raise self._pause(answer, run)
             if task_id and not parts_of(answer):
@@ -165,15 +180,10 @@ class RemoteAgent(Node):
         metadata = (task.metadata or {}) | {EARLIER_ARTIFACTS: earlier}
         return replace(task, artifacts=artifacts, metadata=metadata)
 
-    async def abandon(self, state: dict[str, Any]) -> None:
-        if task_id := state.get("task_id"):
-            await self.client._give_up(task_id, self._user(None))
-
     async def _abandon_for(self, state: dict[str, Any], ctx: Context | None) -> None:
-        if self._on_behalf_of is not True:
-            await self.abandon(state)
-        elif task_id := state.get("task_id"):
-            await self.client._give_up(task_id, ctx)
+        await self.abandon(state)
+        if task_id := state.get("task_id"):
+            await self.client._give_up(task_id, self._user(ctx))
 
     async def close(self) -> None:
         if not isinstance(self._target, A2AClient):

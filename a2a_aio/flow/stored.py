@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from ..protocol.data import data_type, encode_for_storing
+from ..protocol.data import data_type
 from ..protocol.errors import UsageError
 from ..protocol.model import Artifact, Message, Part
 from ..protocol.reading import convert
@@ -115,7 +115,7 @@ class RunCodec:
                 f"a stored run holds a {kind.__qualname__}, which no node declares; "
                 "list it in flow_handler's `types`"
             )
-        json = encode_for_storing(data)
+        json = data_type(kind, is_stored=True).encode(data)
         # Found out now, and not after the caller has gone to the trouble of answering.
         data_type(kind, is_stored=True).decode(json)
         return _Value(kind.__qualname__, msgspec.json.decode(json))

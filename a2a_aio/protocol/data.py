@@ -6,8 +6,10 @@ pydantic is optional. It is imported only for a type of its own, by which time i
 from __future__ import annotations
 
 import dataclasses
+import sys
 import typing
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, Literal
 
@@ -20,6 +22,8 @@ Schema = dict[str, Any]
 Direction = Literal["validation", "serialization"]
 
 _PYDANTIC_MODULES = ("pydantic", "annotated_types")
+_MODELS, _CONSTRAINTS, _MSGSPEC = "models", "constraints", "msgspec"
+_MASK = "*" * 10
 _DEFINITIONS = "$defs"
 # Of the many that one wrong list can cause.
 _PROBLEMS_NAMED = 5
@@ -40,33 +44,88 @@ def is_record_type(kind: Any) -> bool:
     )
 
 
-def needs_pydantic(kind: Any) -> bool:
-    """Whether an annotation names one of pydantic's models, types or constraints."""
-    module = (kind if isinstance(kind, type) else type(kind)).__module__
-    return (
-        module.startswith(_PYDANTIC_MODULES)
-        or is_pydantic_model(kind)
-        or any(map(needs_pydantic, typing.get_args(kind)))
-    )
+def _libraries_in(kind: Any, found: set[str], seen: set[int]) -> set[str]:
+    """Which of `_MODELS`, `_CONSTRAINTS` and `_MSGSPEC` an annotation uses, at any depth."""
+    if id(kind) in seen:
+        return found
+    seen.add(id(kind))
+    inner = list(typing.get_args(kind))
+    if not isinstance(kind, type):
+        if type(kind).__module__.startswith(_PYDANTIC_MODULES):
+            found.add(_CONSTRAINTS)
+        elif isinstance(kind, msgspec.Meta):
+            found.add(_MSGSPEC)
+        # An alias, and a `NewType`.
+        inner += filter(None, (getattr(kind, it, None) for it in ("__value__", "__supertype__")))
+    elif kind.__module__.startswith(_PYDANTIC_MODULES) or is_pydantic_model(kind):
+        found.add(_MODELS)
+    elif is_record_type(kind) or typing.is_typeddict(kind):
+        if not dataclasses.is_dataclass(kind):
+            found.add(_MSGSPEC)
+        with suppress(NameError):
+            inner += typing.get_type_hints(kind, include_extras=True).values()
+    for each in inner:
+        _libraries_in(each, found, seen)
+    return found
+
+
+def needs_pydantic(*kinds: Any) -> bool:
+    """Whether pydantic reads these. Beside msgspec's own types, it reads only its models."""
+    found: set[str] = set()
+    for kind in kinds:
+        _libraries_in(kind, found, set())
+    if {_CONSTRAINTS, _MSGSPEC} <= found:
+        raise TypeError(
+            "pydantic's constraints hold only where nothing is msgspec's or a TypedDict"
+        )
+    return bool(found) and _MSGSPEC not in found
 
 
 def _dump(value: Any, **options: bool) -> Any:
     if serializer := getattr(type(value), "__pydantic_serializer__", None):
         return serializer.to_python(value, mode="json", **options)
     kind: Any = type(value)
-    if needs_pydantic(kind):
+    if kind.__module__.startswith(_PYDANTIC_MODULES):
         return _adapter(kind).dump_python(value, mode="json")
     raise TypeError(f"objects of type {type(value).__name__} have no JSON form")
 
 
+def refuse_masked(kind: Any, dumped: Any) -> None:
+    """For a value that must arrive whole. pydantic writes a secret as asterisks."""
+    if _MASK in repr(dumped) and "'writeOnly': True" in repr(_adapter(kind).json_schema()):
+        name = getattr(kind, "__name__", kind)
+        raise TypeError(f"{name} holds a secret, which pydantic would write as asterisks")
+
+
+def dump_for_storing(value: Any) -> Any:
+    """For a value that we read back ourselves, which an alias that goes one way would spoil."""
+    refuse_masked(type(value), dumped := _dump(value, by_alias=False, round_trip=True))
+    return dumped
+
+
+def _prepared(dump: Callable[[Any], Any], value: Any) -> Any:
+    """msgspec would take a pydantic dataclass for a plain one, and pass over its settings."""
+    if "pydantic.dataclasses" not in sys.modules:
+        return value
+    if isinstance(value, list | tuple) and value and is_pydantic_model(type(value[0])):
+        return [_prepared(dump, each) for each in value]
+    if isinstance(value, dict) and any(map(is_pydantic_model, set(map(type, value.values())))):
+        return {key: _prepared(dump, each) for key, each in value.items()}
+    return dump(value) if is_pydantic_model(type(value)) else value
+
+
 # As msgspec's `enc_hook`. Others see a model under its aliases, and with its computed fields.
 dump_for_sending = partial(_dump, by_alias=True)
-# For a value that we read back ourselves, which an alias that goes only one way would spoil.
-dump_for_storing = partial(_dump, by_alias=False, round_trip=True)
-
-to_json_values: Callable[[Any], Any] = partial(msgspec.to_builtins, enc_hook=dump_for_sending)
-encode_for_storing = msgspec.json.Encoder(enc_hook=dump_for_storing).encode
 _encode = msgspec.json.Encoder(enc_hook=dump_for_sending).encode
+_encode_for_storing = msgspec.json.Encoder(enc_hook=dump_for_storing).encode
+
+
+def to_json_values(value: Any) -> Any:
+    return msgspec.to_builtins(_prepared(dump_for_sending, value), enc_hook=dump_for_sending)
+
+
+def encode_for_sending(value: Any) -> bytes:
+    return _encode(_prepared(dump_for_sending, value))
 
 
 @lru_cache(maxsize=1024)
@@ -78,10 +137,13 @@ def _adapter(kind: Any) -> Any:
 
 def _validate(kind: Any, is_stored: bool, json: Any) -> Any:
     """From JSON, since a strict model takes a date as text only from there."""
-    adapter = _adapter(kind)
     options = {"by_alias": False, "by_name": True} if is_stored else {}
+    return _validated(_adapter(kind).validate_json, bytes(json), **options)
+
+
+def _validated(validate: Callable[..., Any], value: Any, **options: bool) -> Any:
     try:
-        return adapter.validate_json(bytes(json), **options)
+        return validate(value, **options)
     except ValueError as error:
         problems = error.errors()[:_PROBLEMS_NAMED]  # type: ignore[attr-defined]
         raise ValidationError("; ".join(map(_describe, problems))) from None
@@ -121,7 +183,8 @@ class DataType:
         self._kind = kind
         self._is_stored = is_stored
         self.decode: Callable[[Any], Any]
-        if needs_pydantic(kind):
+        self._is_pydantics = needs_pydantic(kind)
+        if self._is_pydantics:
             _adapter(kind).rebuild()
             self.decode = partial(_validate, kind, is_stored)
         else:
@@ -137,9 +200,24 @@ class DataType:
 
     def encode(self, value: Any) -> bytes:
         """As `decode` reads it. pydantic can write more than msgspec can, if it knows the type."""
-        if not needs_pydantic(self._kind):
-            return encode_for_storing(value)
-        return bytes(_adapter(self._kind).dump_json(value, by_alias=False, round_trip=True))
+        if not self._is_pydantics:
+            return _encode_for_storing(_prepared(dump_for_storing, value))
+        adapter = _adapter(self._kind)
+        json: bytes = adapter.dump_json(value, by_alias=False, round_trip=True, warnings=False)
+        refuse_masked(self._kind, json)
+        return json
+
+    def checked_json(self, value: Any) -> msgspec.Raw:
+        """For sending, with only the fields that the type has."""
+        if not self._is_pydantics:
+            return msgspec.Raw(_encode(self.convert(value)))
+        adapter = _adapter(self._kind)
+        # This passes over a model that is made already, whose validators must not run twice.
+        value = _validated(adapter.validate_python, value)
+        try:
+            return msgspec.Raw(adapter.dump_json(value, by_alias=True, warnings="error"))
+        except ValueError as error:
+            raise ValidationError(str(error)) from None
 
     def convert(self, value: Any) -> Any:
         """The result shares nothing with `value`, which may be part of a task's history."""
@@ -159,6 +237,13 @@ class DataType:
             if _encode(reference) not in _encode(definitions):
                 del definitions[name]
         return schema | ({_DEFINITIONS: definitions} if definitions else {})
+
+
+def any_of(schemas: list[Schema]) -> Schema:
+    if len(schemas) == 1:
+        return schemas[0]
+    definitions = {name: it for each in schemas for name, it in each.pop(_DEFINITIONS, {}).items()}
+    return {"anyOf": schemas} | ({_DEFINITIONS: definitions} if definitions else {})
 
 
 def _schema_of(kind: Any, direction: Direction) -> Schema:

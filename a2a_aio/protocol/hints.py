@@ -9,6 +9,10 @@ DEPTH = "delegationDepth"
 LIGHTWEIGHT = "lightweightContext"
 # In the metadata of the closing message of a task that its timeout canceled.
 TIMED_OUT = "timedOut"
+# In that of a question which asks only for a new token. Its value says whether the next turn's
+# output will follow on from this one's, or take its place.
+SIGN_IN_AGAIN = "signInAgain"
+GOES_ON, STARTS_OVER = "goesOn", "startsOver"
 
 MAX_DEPTH = 8
 

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar, overload
 
 import msgspec
 
-from .data import data_type, to_json_values
+from .data import data_type, is_pydantic_model, refuse_masked, to_json_values
 from .errors import A2AError, InvalidParamsError, UsageError
 from .lifecycle import CLOSING, TaskState
 from .stamps import new_id
@@ -156,6 +156,12 @@ class Message(_Content, frozen=True, kw_only=True):
     @classmethod
     def user(cls, *content: Any, **fields: Any) -> Self:
         """A caller's message, with one part for each piece of content."""
+        for piece in content:
+            if type(piece) is not str and is_pydantic_model(type(piece)):
+                try:
+                    refuse_masked(type(piece), to_json_values(piece))
+                except TypeError as error:
+                    raise UsageError(f"{error}; send it in a dict") from None
         return cls._of(Role.USER, content, fields)
 
     @classmethod

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from multidict import MultiMapping, istr
 
 from ..auth.bearer import bearer_token
-from ..auth.caller import Caller
+from ..auth.caller import Caller, SignIn
 from ..engine.budget import Reservation
-from ..engine.call import Call, Login, is_id
+from ..engine.call import Call, is_id
 from ..protocol import operations
 from ..protocol.card import AgentCard
 from ..protocol.errors import (
@@ -115,8 +115,12 @@ class CapabilityChecks:
         key = headers.get(_KEY, "")
         tenant = tenant or self.tenant or ""
         extensions = self.activated(headers)
-        login = Login(bearer_token(headers.get(_AUTHORIZATION, ""))) if caller_key else None
-        return Call(caller, owner, caller_key, wire.version, tenant, extensions, key, memory, login)
+        sign_in = (
+            SignIn(caller, bearer_token(headers.get(_AUTHORIZATION, ""))) if caller_key else None
+        )
+        return Call(
+            caller, owner, caller_key, wire.version, tenant, extensions, key, memory, sign_in
+        )
 
     def check_message(self, message: Message, call: Call) -> None:
         if self._required and (missing := self._required - call.extensions):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import asdict, replace
 
@@ -31,6 +31,8 @@ from ..protocol.skills import SKILLS_EXTENSION
 from ..skills import Skills
 from .card_fields import checked
 from .options import Options
+
+M = TypeVar("M", AgentCard, AgentSkill)
 
 _IDEMPOTENCY = AgentExtension(
     IDEMPOTENCY, "A send that repeats an Idempotency-Key header runs once."
@@ -114,8 +116,15 @@ def extend(public: AgentCard, extended: AgentCard) -> AgentCard:
     if not isinstance(extended, AgentCard):
         raise UsageError("`extended_card` must be an AgentCard, or an async function for one")
     extended = checked(extended, AgentCard, "extended_card")
-    said = {name: value for name, value in asdict(extended).items() if value}
-    return with_complete_skills(replace(public, **said | {"capabilities": public.capabilities}))
+    known = {skill.id: skill for skill in public.skills}
+    skills = [overlaid(known.get(skill.id, skill), skill) for skill in extended.skills]
+    extended = replace(extended, skills=skills, capabilities=public.capabilities)
+    return with_complete_skills(overlaid(public, extended))
+
+
+def overlaid(under: M, over: M) -> M:
+    """With each field that `over` says anything in."""
+    return replace(under, **{name: value for name, value in asdict(over).items() if value})
 
 
 def with_complete_skills(card: AgentCard) -> AgentCard:

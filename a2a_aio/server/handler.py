@@ -32,7 +32,7 @@ from ..protocol.wire import encode
 from ..push.configs import InlineConfig, PushConfigs
 from ..push.posting import Poster
 from ..push.sender import Sender
-from ..skills import Skills
+from ..skills import skill_set_of
 from ..stores import store_for
 from .capabilities import CapabilityChecks, challenge
 from .card import extend
@@ -200,4 +200,5 @@ class RequestHandler:
 def _durability_of(handler: Handler) -> Callable[[Message], bool] | None:
     if not is_durable(handler):
         return None
-    return handler._is_durable_for if isinstance(handler, Skills) else lambda _: True
+    skill_set = skill_set_of(handler)
+    return skill_set.is_durable_for if skill_set else lambda _: True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from ..auth import TokenValidator
 from ..auth.caller import Caller
@@ -14,22 +14,25 @@ from ..protocol.errors import InvalidParamsError, UsageError
 from ..protocol.model import Message
 from ..protocol.operations import SendMessageRequest
 from ..protocol.skills import SKILL_ID, for_skill, skills_extension
-from ..skills import Skills
+from ..skills import SkillSet, skill_set_of
 from .capabilities import challenge
+from .card import overlaid
 
 # Any one of these sets of scopes is enough, for a caller who has logged in.
 Needs = list[frozenset[str]]
 
 
-def with_typed_skills(card: AgentCard, handler: Skills) -> AgentCard:
+def with_typed_skills(card: AgentCard, skill_set: SkillSet) -> AgentCard:
     """The card with each skill's schemas and scopes. What it says of a skill already stands."""
-    typed, given = handler._serve(), {skill.id: skill for skill in card.skills}
+    typed, given = skill_set.by_id, {skill.id: skill for skill in card.skills}
+    if not typed:
+        raise UsageError("this Skills object has no skill; add them before it is served")
+    skill_set.is_served = True
     if unknown := given.keys() - typed.keys():
         raise UsageError(f"the card names the skill {min(unknown)!r}, which the handler lacks")
     skills, schemas = [], {}
     for skill in typed.values():
-        said = asdict(given.get(skill.id, skill.in_card))
-        shown = replace(skill.in_card, **{name: value for name, value in said.items() if value})
+        shown = overlaid(skill.in_card, given.get(skill.id, skill.in_card))
         ways_in = shown.security_requirements or card.security_requirements
         schemas[skill.id] = skill.schemas
         if skill.scopes and any(way.schemes for way in ways_in):
@@ -57,13 +60,14 @@ class SkillChecks:
     """`auth` is what checks callers, or None if they all get in with no name."""
 
     def __init__(self, handler: Any, card: AgentCard, auth: Any) -> None:
-        self._typed = handler if isinstance(handler, Skills) else None
+        self._typed = skill_set_of(handler)
         self._auth = auth
         self._every_caller_has = frozenset(getattr(auth, "required_scopes", ()))
         self._needs: dict[str, Needs] = {}
         for skill in card.skills:
-            if needs := self._needs_of(skill, card):
-                self._needs[skill.id] = needs
+            needs = self._needs_of(skill, card)
+            if needs and self._needs.setdefault(skill.id, needs) != needs:
+                raise UsageError(f"the two cards ask different things for the skill {skill.id!r}")
         if self._needs and auth is None:
             raise UsageError(
                 f"the skill {min(self._needs)!r} is only for some callers, so the agent needs a "
@@ -79,7 +83,7 @@ class SkillChecks:
 
     def _needs_of(self, skill: AgentSkill, card: AgentCard) -> Needs:
         """Empty if whoever gets in at all may use the skill."""
-        typed = self._typed._by_id.get(skill.id) if self._typed else None
+        typed = self._typed.get(skill.id) if self._typed else None
         own = frozenset(typed.scopes if typed else ())
         ways = [way for way in skill.security_requirements if self._can_check(way, card)]
         if skill.security_requirements and not ways:
@@ -87,11 +91,10 @@ class SkillChecks:
                 f"the skill {skill.id!r} needs a security scheme that this agent's `auth` does "
                 "not check; a validator checks only bearer tokens"
             )
-        if not own and not (ways and all(way.schemes for way in ways)):
+        # A way in with no scheme is open to anyone.
+        if not (own or (ways and all(way.schemes for way in ways))):
             return []
-        needs = [own.union(*(scopes.items for scopes in way.schemes.values())) for way in ways] or [
-            own
-        ]
+        needs = [own | _scopes_of(way) for way in ways] or [own]
         is_met = isinstance(self._auth, TokenValidator) and any(
             scopes <= self._every_caller_has for scopes in needs
         )
@@ -122,10 +125,12 @@ class SkillChecks:
             self._check_caller(self._shared_skill, call.caller)
         elif not message.task_id:
             name = _skill_named(request)
-            skill, arguments = self._typed._choose(message, name)
+            skill, arguments = self._typed.choose(message, name)
             if self._needs:
                 self._check_caller(skill.id, call.caller)
-            call = replace(call, prepared=(skill, arguments or skill.arguments_in(message)))
+            if arguments is None:
+                arguments = skill.arguments_in(message)
+            call = replace(call, prepared=(skill, arguments))
             if name is None or SKILL_ID not in (message.metadata or ()):
                 request = replace(request, message=for_skill(message, skill.id))
         return request, call
@@ -133,7 +138,7 @@ class SkillChecks:
     def admit_to_task(self, first: Message, request: SendMessageRequest, caller: Caller) -> None:
         """For a later message, which the engine has found the task of."""
         if self._typed:
-            skill, _ = self._typed._choose(first, (first.metadata or {}).get(SKILL_ID))
+            skill = self._typed.of_task(first)
             if _skill_named(request) not in (None, skill.id):
                 raise InvalidParamsError(
                     f"this task is with the skill {skill.id!r}; leave out `taskId` to use another"
@@ -151,6 +156,10 @@ class SkillChecks:
             )
             scope = " ".join(sorted(needs[0] | self._every_caller_has))
             raise challenge(403, reason, error="insufficient_scope", scope=scope)
+
+
+def _scopes_of(way_in: SecurityRequirement) -> set[str]:
+    return {scope for scopes in way_in.schemes.values() for scope in scopes.items}
 
 
 def _skill_named(request: SendMessageRequest) -> Any:

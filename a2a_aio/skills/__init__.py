@@ -1,5 +1,6 @@
 """Typed functions as the skills of one agent."""
 
-from .skills import Skills
+from .skill_set import SkillSet
+from .skills import Skills, skill_set_of
 
-__all__ = ["Skills"]
+__all__ = ["SkillSet", "Skills", "skill_set_of"]

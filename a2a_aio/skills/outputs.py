@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import operator
 import typing
 from collections.abc import AsyncIterable, AsyncIterator
-from functools import reduce
 from typing import Any
 
 import msgspec
 
-from ..protocol.data import data_type, is_pydantic_model
+from ..engine.output import holds_artifacts
+from ..protocol.data import DataType, any_of, data_type
 from ..protocol.errors import UsageError
-from ..protocol.model import Artifact, Message, Part, TaskArtifactUpdateEvent
-from ..protocol.wire import encode
+from ..protocol.model import Artifact, Message, Part, TaskArtifactUpdateEvent, is_list_of_parts
 from .annotations import alternatives, bare
 
 _JSON, _ANY = "application/json", "*/*"
@@ -38,8 +36,8 @@ def _item_type(annotation: Any) -> Any:
 
 
 def _is_list_of_parts(kind: Any) -> bool:
-    items = alternatives(typing.get_args(kind)[0]) if typing.get_origin(kind) is list else ()
-    return any(item in (Part, Artifact, bytes) for item in items)
+    arguments = typing.get_args(kind) if typing.get_origin(kind) is list else ()
+    return any(it in (Part, Artifact, bytes) for each in arguments for it in alternatives(each))
 
 
 class Outputs:
@@ -48,21 +46,23 @@ class Outputs:
         items = [_item_type(each) for each in alternatives(annotation)]
         kinds = [kind for item in items for kind in alternatives(item)]
         self._is_checked = Any not in kinds
+        self._takes_lists = any(map(_is_list_of_parts, kinds))
         others = [kind for kind in kinds if kind in _OTHER_OUTPUT]
-        lists = [kind for kind in kinds if _is_list_of_parts(kind)]
-        data = [kind for kind in kinds if kind not in others and kind not in lists]
+        data = [kind for kind in kinds if not (kind in others or _is_list_of_parts(kind))]
         # A message is progress or a closing word, whatever the output is.
-        self._passing = (*others, *[list] * bool(lists), Message)
-        # A model was validated as it was made, and its JSON need not read back as it.
-        self._models = [kind for kind in data if is_pydantic_model(kind)]
-        self._data = self.schema = None
-        if data and self._is_checked:
+        self._passing = (*others, Message)
+        self._data: dict[Any, DataType] = {}
+        self.schema, self.modes = None, []
+        if not self._is_checked:
+            return
+        for kind in data:
             # A lone type keeps the constraints of its `Annotated`.
-            whole = _item_type(annotation) if len(kinds) == 1 else reduce(operator.or_, data)
-            self._data = data_type(whole)
-            self.schema = self._data.schema("serialization")
-        modes = [_JSON] * bool(data) + [_OTHER_OUTPUT[it] for it in others] + [_ANY] * bool(lists)
-        self.modes = list(dict.fromkeys(filter(None, modes))) if self._is_checked else []
+            self._data[kind] = data_type(_item_type(annotation) if len(kinds) == 1 else kind)
+        if data:
+            self.schema = any_of([each.schema("serialization") for each in self._data.values()])
+        modes = [_JSON if data else None, *map(_OTHER_OUTPUT.get, others)]
+        modes.append(_ANY if self._takes_lists else None)
+        self.modes = list(dict.fromkeys(filter(None, modes)))
 
     def checked_result(self, result: Any) -> Any:
         if not self._is_checked:
@@ -73,27 +73,21 @@ class Outputs:
 
     def _checked(self, item: Any) -> Any:
         """Data keeps only the fields that the annotation has, as the card has promised."""
-        if isinstance(item, self._passing):
+        is_parts = self._takes_lists and (
+            item == [] or is_list_of_parts(item) or holds_artifacts(item)
+        )
+        if is_parts or isinstance(item, self._passing):
             return item
         problem = f"it gave a {type(item).__name__}"
-        if self._data:
+        own = self._data.get(type(item))
+        for kind in (own,) if own else self._data.values():
             try:
-                is_valid = type(item) in self._models
-                value = item if is_valid else self._data.convert(self._fields_of(item))
-                # As JSON, so that data which is a string is not taken for text.
-                return msgspec.Raw(encode(value)) if isinstance(value, str | bytes) else value
+                return kind.checked_json(item)
             except (msgspec.ValidationError, TypeError) as error:
                 problem = str(error)
         raise UsageError(
             f"the output of the skill {self._skill!r} does not fit its annotation: {problem}"
         )
-
-    def _fields_of(self, item: Any) -> Any:
-        if self._models and isinstance(item, tuple(self._models)):
-            # A subclass, whose own fields may be private. Its base's serializer leaves them out.
-            base = next(kind for kind in self._models if isinstance(item, kind))
-            return base.__pydantic_serializer__.to_python(item, mode="json", by_alias=True)
-        return item
 
     async def _checked_stream(self, items: AsyncIterable[Any]) -> AsyncIterator[Any]:
         try:

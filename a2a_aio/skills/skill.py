@@ -5,10 +5,12 @@ from __future__ import annotations
 import inspect
 import typing
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypedDict, Unpack
 
 from .._util.arguments import listed
 from ..auth.bearer import scope_names
+from ..engine.step_results import function_behind
 from ..protocol.card import AgentSkill
 from ..protocol.errors import ProtocolError, UsageError
 from ..protocol.model import Message
@@ -30,13 +32,15 @@ class SkillOptions(TypedDict, total=False):
 
 
 def _signature_of(function: Callable[..., Any], nearby: dict[str, Any]) -> inspect.Signature:
-    """With annotations that are text turned into types."""
-    signature = inspect.signature(function)
+    """With annotations that are text turned into types, and without what a partial has bound."""
+    is_partial = isinstance(function, partial)
+    signature = inspect.signature(function, follow_wrapped=not is_partial)
+    bound = function.keywords if isinstance(function, partial) else {}
     try:
-        hints = typing.get_type_hints(function, localns=nearby, include_extras=True)
+        hints = typing.get_type_hints(function_behind(function), None, nearby, True)
     except NameError as error:
         raise UsageError(f"{error}; define or import its types before it") from error
-    parameters = signature.parameters.values()
+    parameters = [each for each in signature.parameters.values() if each.name not in bound]
     return signature.replace(
         parameters=[it.replace(annotation=hints.get(it.name, it.empty)) for it in parameters],
         return_annotation=hints.get("return", Any),
@@ -50,7 +54,10 @@ class Skill:
         self, function: Callable[..., Any], nearby: dict[str, Any], **options: Unpack[SkillOptions]
     ) -> None:
         self.function = function
-        self.id = options.get("id") or getattr(function, "__name__", "")
+        if not callable(function):
+            raise UsageError(f"`skill` takes a function; for an id, write `skill(id={function!r})`")
+        self._source = function_behind(function)
+        self.id = options.get("id") or getattr(self._source, "__name__", "")
         try:
             self._read(function, nearby, options)
         except (UsageError, TypeError) as error:
@@ -62,7 +69,7 @@ class Skill:
         if unknown := options.keys() - SkillOptions.__annotations__.keys():
             known = ", ".join(SkillOptions.__annotations__)
             raise UsageError(f"there is no option `{min(unknown)}`; use {known}")
-        forms = (function, inspect.unwrap(function))
+        forms = (function, self._source)
         if not any(inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f) for f in forms):
             raise UsageError("it must be an `async def` function")
         self.scopes = scope_names(options.get("scopes"))
@@ -74,7 +81,7 @@ class Skill:
         self.in_card = AgentSkill(
             id=self.id,
             name=options.get("name") or self.id,
-            description=options.get("description") or inspect.getdoc(function) or "",
+            description=options.get("description") or inspect.getdoc(self._source) or "",
             tags=listed(options.get("tags")),
             examples=listed(options.get("examples")),
             input_modes=self.inputs.modes,

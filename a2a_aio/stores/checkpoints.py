@@ -7,6 +7,7 @@ its own, and all are deleted when the call ends.
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable
 from operator import attrgetter
 
@@ -20,6 +21,8 @@ CALL, STEP, SLEEP, WAIT, ASK = "call", "step", "sleep", "wait", "ask"
 SIGNAL, DEGRADED = "signal", "degraded"
 # A step has given a task to another agent. Its name is the idempotency key of that send.
 DELEGATION = "delegation"
+# A run has stored values for `ctx.remember`. Its value is the list of their digests.
+REMEMBERED = "remembered"
 WAITS = (SLEEP, WAIT, ASK)
 # Joins a step's name to that of a step within it.
 WITHIN = " > "
@@ -66,8 +69,6 @@ class Asked(msgspec.Struct, array_like=True, gc=False):
     history_length: int
     # In the history. None until it has come, and after a timeout.
     answer_position: int | None = None
-    # How many values the call had given to `ctx.remember` by then.
-    remembered: int = 0
 
 
 class CallState(msgspec.Struct, array_like=True, gc=False):
@@ -116,3 +117,7 @@ def answered(question: Checkpoint, position: int | None, now: int) -> Checkpoint
     """The end of an `ask`, with its answer's position in the history, or None after a timeout."""
     value = msgspec.json.encode(replace(asked(question), answer_position=position))
     return replace(question, ended=now, value=msgspec.Raw(value))
+
+
+def digest_of(json: bytes | msgspec.Raw) -> str:
+    return hashlib.blake2b(memoryview(json), digest_size=8).hexdigest()

@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections import Counter
 from contextlib import AsyncExitStack, closing
+from functools import partial
 from types import SimpleNamespace
 
 import jwt
@@ -25,12 +26,13 @@ from a2a_aio.auth import IssuerClient, TokenIssuer, TokenSigner, generate_key_pa
 from a2a_aio.delegation import A2AAgentTool, Team, Teams
 from a2a_aio.flow import UserMessage, flow_handler, remote_agent
 from a2a_aio.testing import connect
-from tests.durable.conftest import ended, until
+from tests.durable.conftest import ended, shown_by, until
 from tests.handlers import Held
 
 PRIVATE, PUBLIC = generate_key_pair("ES256")
 HASH = hash_secret("secret")
 SIGNER = TokenSigner(PRIVATE, issuer="home")
+UNCHECKED = {"verify_signature": False}
 EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
 ACCESS = "urn:ietf:params:oauth:token-type:access_token"
 
@@ -306,10 +308,7 @@ async def test_an_exchange_does_not_stretch_a_sign_in_or_remember_a_wrong_secret
     async with http.post(home.token_url, data=form | {"client_secret": "secret"}) as response:
         answer = await response.json()
     assert (answer["issued_token_type"], answer["scope"]) == (ACCESS, "read")
-    expiries = [
-        jwt.decode(it, options={"verify_signature": False})["exp"]
-        for it in (token, answer["access_token"])
-    ]
+    expiries = [jwt.decode(it, options=UNCHECKED)["exp"] for it in (token, answer["access_token"])]
     assert expiries[0] == expiries[1]
     async with http.post(home.token_url, data=form | {"client_secret": "wrong"}) as response:
         assert response.status == 401
@@ -390,3 +389,97 @@ async def test_credentials_from_the_card_ask_for_a_skills_scope_when_it_is_neede
         with pytest.raises(Exception, match="needs the scope root"):
             await client.send("a", skill="beyond")
         assert await client.send("a")
+
+
+async def test_a_later_turns_token_is_kept_under_what_it_says(home):
+    other = await home.next_agent()
+
+    @durable
+    async def front(ctx):
+        if ctx.text == "ask":
+            await ctx.ask("more", "?")
+        return (await ctx.step("call", other.send, "hi", on_behalf_of=ctx)).text
+
+    narrow = user(scopes=["read"])
+    async with connect(front, auth=guard("front"), auth_token=narrow) as client:
+        asked = await client.send("ask")
+        wide = await client.send("yes", task_id=asked.id, auth_token=user())
+        assert wide.text.endswith("may read write")
+        assert (await client.send("go")).text.endswith("may read")
+
+
+async def test_a_short_sign_in_does_not_get_a_longer_ones_token(home):
+    async def expiry(ctx):
+        return ctx.caller.claims["exp"] - time.time()
+
+    other = await home.next_agent(expiry)
+
+    async def front(ctx):
+        return (await other.send("hi", on_behalf_of=ctx)).data()
+
+    async with connect(front, auth=guard("front")) as client:
+        tokens = [user(seconds=seconds) for seconds in (800, 10)]
+        left = [(await client.send("go", auth_token=token)).data() for token in tokens]
+    assert left[0] > 700 and left[1] <= 10
+
+
+@pytest.mark.parametrize("way", ["send", "stream", "tool", "flow", "durable flow"])
+@pytest.mark.parametrize("is_middle_durable", [True, False])
+async def test_a_token_that_expires_further_down_pauses_the_first_task(
+    home, way, is_middle_durable
+):
+    back, begun = await home.next_agent(who, "middle"), Counter()
+
+    async def relay(ctx):
+        begun[ctx.task_id] += 1
+        yield "First. "
+        await (ctx.step("wait", expired, ctx) if is_middle_durable else expired(ctx))
+        call = partial(back.send, ctx.text, on_behalf_of=ctx)
+        yield (await (ctx.step("call", call) if is_middle_durable else call())).text
+
+    middle = await home.next_agent(durable(relay) if is_middle_durable else relay)
+
+    @durable
+    async def front(ctx):
+        async def call():
+            if way == "tool":
+                return await A2AAgentTool(middle)({"message": ctx.text}, on_behalf_of=ctx)
+            if way == "send":
+                return (await middle.send(ctx.text, on_behalf_of=ctx)).text
+            shown, _ = await shown_by(stream := middle.stream(ctx.text, on_behalf_of=ctx))
+            assert shown == stream.text
+            return shown
+
+        return await ctx.step("call", call)
+
+    handler = relaying_flow(middle, durable=way != "flow") if "flow" in way else front
+    async with connect(handler, auth=guard("front")) as client:
+        asked = await client.send("hi", auth_token=user(seconds=2))
+        assert asked.state.label == "auth-required"
+        done = await client.send("again", task_id=asked.id, auth_token=user())
+    assert done.state.label == "completed" and len(begun) == 1
+    assert done.text.replace("\n", "") == "First. hi: ann by middle may read write"
+
+
+async def test_a_flow_keeps_an_answer_that_it_could_not_deliver(home, http):
+    flow = relaying_flow(await home.next_agent())
+    lenient = JWTValidator(public_key=PUBLIC, audience="front", leeway=60)
+    async with connect(flow, auth=lenient, auth_token=user()) as client:
+        asked = await client.send("ask")
+        # Our own client would not send a token that has expired.
+        message = {"messageId": "1", "taskId": asked.id, "role": 1, "parts": [{"text": "NO"}]}
+        headers = {"Authorization": f"Bearer {user(seconds=-1)}"}
+        await http.post(
+            f"{client.url}/a2a/message:send", json={"message": message}, headers=headers
+        )
+        assert (await client.get_task(asked.id)).state.label == "auth-required"
+        assert (await client.send("signed in", task_id=asked.id)).text.startswith("NO: ann")
+
+
+async def test_a_cancel_uses_the_cancellers_token(home):
+    held = Held()
+    async with connect(relaying_flow(await home.next_agent(held)), auth=guard("front")) as client:
+        task = await client.send("go", blocking=False, auth_token=(token := user(seconds=2)))
+        await until(lambda: time.time() > jwt.decode(token, options=UNCHECKED)["exp"])
+        await client.cancel_task(task.id, auth_token=user())
+        await until(lambda: held.cancelled)

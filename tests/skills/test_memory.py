@@ -150,3 +150,56 @@ async def test_misuse_says_what_is_wrong(use, words, caplog):
         with pytest.raises(RemoteTaskError):
             await client.send("go")
     assert words in caplog.text
+
+
+async def test_a_durable_handler_sees_memory_as_it_was_when_it_began():
+    @durable
+    async def handler(ctx):
+        if ctx.text != "go":
+            return await diary(ctx)
+        if not await ctx.recall():
+            ctx.remember("prompt")
+        await ctx.ask("ok", "?")
+        ctx.remember("result")
+        return await ctx.step("fresh", ctx.recall)
+
+    async with connect(handler) as client:
+        asked = await client.send("go", context_id="ours")
+        await client.send("other", context_id="ours")
+        assert "other" in (await client.send("yes", task_id=asked.id)).data()
+        assert (await client.send("last", context_id="ours")).data() == [
+            "prompt",
+            "other",
+            "result",
+        ]
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+async def test_a_task_that_is_put_aside_keeps_what_it_has_remembered(is_cancelled):
+    @durable
+    async def handler(ctx):
+        if ctx.text != "go":
+            return await diary(ctx)
+        ctx.remember("same")
+        await ctx.sleep("nap", 3600 if is_cancelled else 1.1)
+        return ctx.remember("same")
+
+    async with connect(handler) as client:
+        task = await client.send("go", context_id="ours", blocking=not is_cancelled)
+        if is_cancelled:
+            await asyncio.sleep(0.2)
+            await client.cancel_task(task.id)
+        recalled = (await client.send("last", context_id="ours")).data()
+    assert recalled == ["same"] * (1 if is_cancelled else 2)
+
+
+async def test_the_limit_holds_for_the_latest_too():
+    async def handler(ctx):
+        ctx.remember("x" * 400)
+        return len(await ctx.recall(last=int(ctx.text)))
+
+    async with connect(handler, limits=Limits(max_memory_bytes=1000)) as client:
+        conversation = client.conversation()
+        assert [(await conversation.send("2")).data() for _ in range(3)] == [1, 2, 2]
+        with pytest.raises(RemoteTaskError, match="max_memory_bytes"):
+            await conversation.send("3")

@@ -6,7 +6,7 @@ from ..._util.arguments import listed, url_path
 from ...engine.context import Handler
 from ...protocol.card import IDEMPOTENCY
 from ...protocol.identity import SERVER_HEADER, OurServer
-from ...skills import Skills
+from ...skills import skill_set_of
 from ...stores import is_in_memory
 from ..card import build_card, extensions_of, with_complete_skills, with_security
 from ..handler import RequestHandler
@@ -37,8 +37,8 @@ class HttpAgent:
         urls = [*listed(url), *(interface.url for interface in card.supported_interfaces)]
         self.gate = Gate(options.get("auth"), urls, self.origins)
         card = with_security(card, self.gate.validator, options.get("token_url"))
-        if isinstance(handler, Skills):
-            card = with_complete_skills(with_typed_skills(card, handler))
+        if skill_set := skill_set_of(handler):
+            card = with_complete_skills(with_typed_skills(card, skill_set))
         self.handler = RequestHandler(handler, options, card, self.gate.is_open)
         self.cards = Cards(
             card,
