@@ -287,6 +287,8 @@ class Engine:
             kinds = HEAD_ONLY if request.id in self._executions.by_id else EVERYTHING
             found = await self.finder.find(request.id, call, kinds)
             if isinstance(found, Execution):
+                # Its clean-up may have remote tasks to cancel, and its own token may have expired.
+                found.sign_in = call.sign_in or found.sign_in
                 found.close(TaskState.CANCELED, None)
                 has_asked = True
                 with suppress(Superseded):
@@ -331,9 +333,9 @@ class Engine:
         # What the task has made is the operator's to read, and waits for no caller's share.
         memory = Reservation(MemoryBudget(self._limits.max_bytes_in_flight))
         call = Call(caller_of(head.owner), head.owner, "", V1.version, "", frozenset(), "", memory)
-        if self._is_bystander and head.node is None and head.state not in FINISHED:
-            if await self._has_agent_cancel(head):
-                return task_of(await self.finder.find(task_id, call))
+        is_resting = head.node is None and head.state not in FINISHED
+        if self._is_bystander and is_resting and await self._has_agent_cancel(head):
+            return task_of(await self.finder.find(task_id, call))
         return await self.cancel(TaskRequest(task_id), call)
 
     async def _has_agent_cancel(self, head: Head) -> bool:

@@ -34,7 +34,7 @@ from ..protocol.wire import encode
 from ..push.configs import InlineConfig, PushConfigs
 from ..push.posting import Poster
 from ..push.sender import Sender
-from ..skills import Skills
+from ..skills import skill_set_of
 from ..stores import store_for
 from ..stores.memory import MemoryStore
 from .capabilities import CapabilityChecks, challenge
@@ -94,7 +94,7 @@ class RequestHandler:
             executions = Executions(
                 store, limits, self._is_open, _durability_of(self._handler), self._concurrency
             )
-            executions.has_skills = isinstance(self._handler, Skills)
+            executions.has_skills = skill_set_of(self._handler) is not None
             admit = self._skill_checks.admit_to_task if self._skill_checks.has_any else None
             engine = Engine(self._with_loaders, executions, self._retention, admit)
             self._push_configs = PushConfigs(store, engine.finder, limits.max_push_configs)
@@ -232,4 +232,5 @@ class RequestHandler:
 def _durability_of(handler: Handler) -> Callable[[Message], bool] | None:
     if not is_durable(handler):
         return None
-    return handler._is_durable_for if isinstance(handler, Skills) else lambda _: True
+    skill_set = skill_set_of(handler)
+    return skill_set.is_durable_for if skill_set else lambda _: True

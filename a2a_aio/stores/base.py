@@ -190,6 +190,7 @@ class Store(ABC):
 
     async def wipe_deleted(self) -> None:
         """Gets what has been deleted out of the store's files, where that is in our power."""
+        return
 
     async def back_up(self, path: Path) -> None:
         raise UsageError(

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import sys
 from asyncio.subprocess import PIPE
 from pathlib import Path
@@ -57,6 +58,7 @@ def listen(launch):
     async def listen(*args):
         process = await launch("serve", "--port", "0", *args)
         line = (await process.stderr.readline()).decode()
+        line = json.loads(line)["message"] if line.startswith("{") else line
         assert line.startswith("Listening on http://127.0.0.1:"), line
         return process, line.split()[-1]
 
