@@ -136,7 +136,8 @@ class Tasks:
                 # Another process may have begun a task that it had yet to store.
                 await engine.store.clock.sleep(UNSTORED_SECONDS / 2)
                 count += await _erase_callers(engine, subject, tenant, issuer)
-            await engine.store.wipe_deleted()
+            if count:
+                await engine.store.wipe_deleted()
             return count
 
     async def backup(self, path: str | os.PathLike[str]) -> None:
@@ -194,7 +195,7 @@ async def _erase_task(
     if record is None or not matches(caller_of(record.head.owner), subject, tenant, issuer):
         raise _not_found(task_id)
     await _stop(engine, task_id)
-    return await engine.store.write(Delete(task_id))
+    return int(await engine.store.write(Delete(task_id)))
 
 
 async def _erase_callers(
@@ -206,5 +207,6 @@ async def _erase_callers(
         while positions := (await store.page(query)).positions:
             await asyncio.gather(*(_stop(engine, task_id) for _, task_id in positions))
             query = replace(query, before=positions[-1])
-        count += await store.erase(owner)
+        # One that has begun meanwhile is for the next pass. Deleted now, it would go on running.
+        count += await store.erase(owner, FINISHED)
     return count

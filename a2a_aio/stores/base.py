@@ -180,10 +180,10 @@ class Store(ABC):
                     yield record
             await asyncio.sleep(0)
 
-    async def erase(self, owner: str) -> int:
-        """Deletes all of an owner's tasks and claims, and says how many tasks there were."""
+    async def erase(self, owner: str, states: tuple[int, ...] = EVERY_STATE) -> int:
+        """Deletes an owner's tasks in those states, and its claims. Says how many tasks went."""
         count = 0
-        while positions := (await self.page(Query(owner, 200, states=EVERY_STATE))).positions:
+        while positions := (await self.page(Query(owner, 200, states=states))).positions:
             count += sum(await asyncio.gather(*(self.write(Delete(name)) for _, name in positions)))
         await self.write(DeleteClaims(owner))
         return count

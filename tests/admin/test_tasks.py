@@ -246,13 +246,15 @@ async def test_erased_text_is_in_none_of_a_sqlite_stores_files(shop, tmp_path):
 
     async def send(number):
         name = chance.choice(["erasable", "bob", "cy"])
-        filler = f"{name}-words " * chance.choice([1, 5, 30, 200, 2000])
-        kind = chance.choice(["echo", "echo", "ask", "wait"])
-        options = {"blocking": kind != "wait", "context_id": f"{name}-{number % 40}"}
-        await agent.client.send(f"{kind} {filler}", **options, **as_user(name))
+        text = f"{name}-words " * chance.choice([1, 2, 5, 10, 30, 200])
+        options = {"context_id": f"{name}-{number % 40}", **as_user(name)}
+        task = await agent.client.send(f"{chance.choice(['echo', 'ask'])} {text}", **options)
+        # A row that grows makes SQLite move its neighbours, which leaves copies of them behind.
+        if task.state.is_paused and chance.random() < 0.7:
+            await agent.client.send(text, task_id=task.id, **options)
 
-    for start in range(0, 1500, 30):
-        await asyncio.gather(*map(send, range(start, start + 30)))
+    for start in range(0, 4200, 60):
+        await asyncio.gather(*map(send, range(start, start + 60)))
     files = list(tmp_path.glob("tasks.db*"))
     assert any(b"erasable-words" in file.read_bytes() for file in files)
     assert await agent.outside.erase(subject="erasable") > 400

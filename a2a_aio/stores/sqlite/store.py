@@ -25,7 +25,7 @@ from ..records import Delete, OutboxRow, Page, Purge, Query, Record, Release, Wr
 from .backup import back_up
 from .files import DatabaseFiles, Loss
 from .format1 import SQLiteMigration
-from .tables import Tables, create_tables, stored_format
+from .tables import Tables, create_tables, empty_wal, stored_format, vacuum
 
 T = TypeVar("T")
 
@@ -342,29 +342,38 @@ class SQLiteStore(Store):
         return await self._scan(self._tables.namespaces)
 
     async def wipe_deleted(self) -> None:
-        """The database's pages are zeroed as they are freed, but the WAL has their old copies."""
-        deadline = time.monotonic() + self.clock.real(_WIPE_SECONDS)
-        while not await self._try_to_empty_wal():
-            if time.monotonic() > deadline:
-                raise StoreError(
-                    f"the tasks are deleted, but a program that is reading {self.path} keeps "
-                    "their text in its -wal file; stop that, and erase again"
-                )
-            await asyncio.sleep(_POLL_SECONDS)
+        """Zeroing what is freed is not enough: a page that is split keeps copies of its old rows.
 
-    async def _try_to_empty_wal(self) -> bool:
-        def checkpoint() -> bool:
+        So the database is written anew, and then the WAL, which has the old pages, is emptied.
+        """
+        deadline = time.monotonic() + self.clock.real(_WIPE_SECONDS)
+        for statement in (vacuum, empty_wal):
+            while not await self._try_outside_transaction(statement):
+                if time.monotonic() > deadline:
+                    raise StoreError(
+                        f"the tasks are deleted, but another program that uses {self.path} keeps "
+                        "their text in its files; stop that and the agent, and run VACUUM on it"
+                    )
+                await asyncio.sleep(_RETRY_SECONDS)
+            deadline = time.monotonic() + self.clock.real(_WIPE_SECONDS)
+
+    async def _try_outside_transaction(
+        self, statement: Callable[[sqlite3.Connection], bool]
+    ) -> bool:
+        def run() -> bool:
             try:
-                return not self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
+                return statement(self._writer)
             finally:
                 self._files.end_turn()
 
         async with self._writing:
             self._check_usable()
             try:
-                return self._files.try_turn() and await self._sync_thread.run(checkpoint)
+                return self._files.try_turn() and await self._sync_thread.run(run)
             except sqlite3.Error as error:
-                raise StoreError(f"cannot write to {self.path}: {error}") from error
+                if _is_busy(error):
+                    return False
+                raise StoreError(f"cannot rewrite {self.path}: {error}") from error
 
     async def back_up(self, path: Path) -> None:
         try:

@@ -142,6 +142,22 @@ def create_tables(db: Connection) -> None:
         db.execute(statement)
 
 
+def vacuum(db: Connection) -> bool:
+    # Its working copy is as large as the database.
+    db.execute("PRAGMA temp_store = FILE")
+    try:
+        db.execute("VACUUM")
+    finally:
+        db.execute("PRAGMA temp_store = MEMORY")
+    return True
+
+
+def empty_wal(db: Connection) -> bool:
+    """False while another connection is reading from it."""
+    [(is_busy, _, _)] = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    return not is_busy
+
+
 def column(db: Connection, query: str, *values: Any) -> list[Any]:
     return [value for (value,) in db.execute(query, values).fetchall()]
 
