@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import importlib
+import importlib.util
 import logging
 import sys
 import traceback
@@ -67,10 +67,21 @@ def _module_at(path: str, is_watched: bool) -> tuple[str, list[str]]:
         name = ".".join(file.parts)
         if name.startswith("."):
             raise UsageError(f"{path} must be given from the working directory down, or in full")
-        return name, [str(here)]
+        if not _is_hidden_by_a_package(file):
+            return name, [str(here)]
+        return file.name, [str(here / file.parent), str(here)]
     if is_watched:
         raise UsageError(f"--reload watches only the working directory, and {path} is not in it")
     return file.name, [str(file.parent), str(here)]
+
+
+def _is_hidden_by_a_package(file: Path) -> bool:
+    """Python prefers an installed package, such as OpenAI's `agents`, to a plain folder."""
+    top = file.parts[0] if len(file.parts) > 1 else ""
+    if not top.isidentifier() or Path(top, "__init__.py").exists():
+        return False
+    found = importlib.util.find_spec(top)
+    return found is not None and found.origin is not None
 
 
 def _load(target: str, is_watched: bool) -> Any:

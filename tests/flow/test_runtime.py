@@ -140,7 +140,7 @@ async def test_evaluate_gives_scores_steps_and_time_for_each_case():
 
 
 async def test_misuse_is_named_at_once():
-    with pytest.raises(UsageError, match="Struct or a dataclass"):
+    with pytest.raises(UsageError, match="a dataclass or a pydantic model"):
         await Runtime([write]).run("soup")
     with pytest.raises(UsageError, match="async def"):
         agent(consumes=[Order])(lambda order, run: None)

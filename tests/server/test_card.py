@@ -129,7 +129,7 @@ async def test_dicts_take_either_spelling_and_keep_free_form_keys(serve, http):
     ]
     extension = {"uri": "urn:x", "params": {"any_key": {"at_all": None}}}
     given = AgentCard(capabilities={"streaming": False, "push_notifications": False})
-    url = await serve(echo, card=given, skills=skills, extensions=[extension])
+    url = await serve(echo, card=given, skills=skills, extensions=[extension], auth=by_user_header)
     card = await fetch(http, url, headers={"A2A-Version": "1.0"})
     assert [skill["id"] for skill in card["skills"]] == ["a", "b"]
     for skill in card["skills"]:
