@@ -5,7 +5,7 @@ from aiohttp import web
 from yarl import URL
 
 from a2a_aio import JWTValidator
-from a2a_aio.cli.card_problems import _address_flaw
+from a2a_aio.client.card_problems import _address_flaw
 from tests.interop.sdk_agent import sdk_agent
 
 OLD = {

@@ -9,11 +9,11 @@ from typing import Any
 from yarl import URL
 
 from .._util.urls import is_loopback_host, is_unspecified_host, web_url
-from ..client.discovery import FoundCard
-from ..client.endpoints import Pins, endpoints_of
-from ..client.transports.http import Http
 from ..protocol.card import AgentCard, SecurityScheme
 from ..protocol.errors import A2AError
+from .discovery import FoundCard
+from .endpoints import Pins, endpoints_of
+from .transports.http import Http
 
 # A shape is a type, a list of one shape, or an object's fields.
 # A field that ends in `?` is optional, and `*` stands for every field.
