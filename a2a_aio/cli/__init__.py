@@ -18,6 +18,7 @@ COMMANDS = {
     "serve": "Serve a handler, an A2AServer or an aiohttp application.",
     "send": "Send a message to an agent and print its answer as it streams.",
     "chat": "Hold a conversation with an agent.",
+    "ui": "Open a page in the browser on which to try an agent.",
     "card": "Show an agent's card, and what is wrong with it.",
     "tasks": "List, get, watch or cancel an agent's tasks.",
     "admin": "Look into a store's tasks across callers, and cancel, signal, erase or back them up.",

@@ -30,6 +30,11 @@ def prepare(args: argparse.Namespace) -> web.Application:
     set_default_auth(auth_options)
     app = _application(_load(args.target, args.reload) if args.target else demo, args)
     _check_auth_applies(list(_agents(app)), args, auth_options)
+    if args.ui:
+        # Here, so that a server with no page does not load it.
+        from ..ui.served_agent import add_pages
+
+        add_pages(app)
     # After the import, so that the module's own logging set-up is seen.
     logs.configure(args)
     return app

@@ -8,7 +8,7 @@ import os
 import re
 import signal
 import socket
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any
@@ -19,6 +19,7 @@ from yarl import URL
 from .._util.exiting import begin_exit
 from .._util.open_files import OpenFileAlarm, raise_open_file_limit
 from .._util.supervisor import Supervisor, declare_supervisor
+from .._util.urls import is_unspecified_host
 from ..protocol.errors import UsageError
 from . import auth_flags, logs
 from .application import prepare
@@ -29,6 +30,9 @@ from .workers import Worker, supervise
 BACKLOG = 4096
 MAX_WORKERS = 256
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+# It is given the address, once callers are served there.
+Announce = Callable[[URL], None]
 
 
 def _port(text: str) -> int:
@@ -70,6 +74,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="processes to run; default: 1",
     )
     parser.add_argument("--reload", action="store_true", help="restart when a Python file changes")
+    parser.add_argument("--ui", action="store_true", help="serve a page to try the agent, at /ui")
     parser.add_argument("--store", metavar="URL", help="default: $A2A_STORE, or ./a2a-tasks.db")
     parser.add_argument(
         "--retention",
@@ -108,13 +113,14 @@ def run(args: argparse.Namespace) -> Coroutine[Any, Any, None]:
     if args.log_format == "json":
         # For a parent of workers, which imports no module.
         logs.configure(args)
+    announce = partial(_announce, has_page=args.ui)
     if args.workers == 1 and not args.reload:
-        return _serve_alone(prepare(args), args.host, args.port)
+        return serve_alone(prepare(args), args.host, args.port, announce)
     if os.name != "posix":
         raise UsageError("--workers and --reload need Linux or macOS")
     if (worker := Worker.current()) is None:
         serve = _serve_reloading if args.reload else _serve_by_workers
-        return serve(args.workers, args.host, args.port)
+        return serve(args.workers, args.host, args.port, announce)
     if args.workers > 1:
         declare_supervisor(Supervisor(os.getppid(), args.workers))
     with worker.starting():
@@ -144,9 +150,17 @@ async def _bind(host: str, port: int) -> list[socket.socket]:
         return [socket.fromfd(bound.fileno(), bound.family, bound.type) for bound in server.sockets]
 
 
-def _announce(listeners: list[socket.socket]) -> None:
+def _address_of(listeners: list[socket.socket]) -> URL:
     host, port = listeners[0].getsockname()[:2]
-    logs.announce(f"Listening on {URL.build(scheme='http', host=host, port=port)}")
+    return URL.build(scheme="http", host=host, port=port)
+
+
+def _announce(address: URL, has_page: bool) -> None:
+    logs.announce(f"Listening on {address}")
+    if has_page:
+        # A browser cannot open 0.0.0.0, and an agent with no `auth` would refuse that name.
+        local = address.with_host("localhost") if is_unspecified_host(address.host) else address
+        logs.announce(f"The page is at {local / 'ui'}")
 
 
 @asynccontextmanager
@@ -177,19 +191,19 @@ async def _serving(app: web.Application, listeners: list[socket.socket]) -> Asyn
         yield
 
 
-async def _serve_alone(app: web.Application, host: str, port: int) -> None:
+async def serve_alone(app: web.Application, host: str, port: int, announce: Announce) -> None:
     stopping, listeners = _stop_signal(), await _bind(host, port)
     async with _serving(app, listeners):
-        _announce(listeners)
+        announce(_address_of(listeners))
         await stopping.wait()
 
 
-async def _serve_by_workers(count: int, host: str, port: int) -> None:
+async def _serve_by_workers(count: int, host: str, port: int, announce: Announce) -> None:
     stopping, listeners = _stop_signal(), await _bind(host, port)
-    await supervise(count, listeners, stopping, partial(_announce, listeners))
+    await supervise(count, listeners, stopping, partial(announce, _address_of(listeners)))
 
 
-async def _serve_reloading(count: int, host: str, port: int) -> None:
+async def _serve_reloading(count: int, host: str, port: int, announce: Announce) -> None:
     from .reload import keep_fresh
 
     async def serve(outdated: asyncio.Event) -> None:
@@ -197,7 +211,7 @@ async def _serve_reloading(count: int, host: str, port: int) -> None:
         listeners = await _bind(host, port)
         # A free port, once picked, is kept.
         port = listeners[0].getsockname()[1]
-        await supervise(count, listeners, outdated, partial(_announce, listeners))
+        await supervise(count, listeners, outdated, partial(announce, _address_of(listeners)))
 
     await keep_fresh(serve, _stop_signal())
 
