@@ -30,6 +30,7 @@ README = ROOT / "README.md"
 NOT_RUN = {
     r"pip install": "an install; `make packaging` installs the distributions",
     r"make demo": "it installs first; test_examples.py runs the demo",
+    r"a2a-aio ui": "it opens a browser, and runs until it is stopped; tests/ui runs it",
     r"make test": "it is this suite",
     r"make (bench|faults)": "minutes of load; tests/bench and tests/faults run short forms",
     r"a2a-aio bench .*(--sweep|--compare)": "a minute of load; tests/bench runs short sweeps",

@@ -172,7 +172,7 @@ async def _relay(stream: Stream, first: StreamEvent | None = None) -> Lines:
 async def _rest_of_turn(client: A2AClient, token: str | None, answer: Task | Message) -> Lines:
     """If the task pauses just before the subscription begins, that waits for the next turn.
 
-    So while a subscription has given nothing, the task is fetched again.
+    So if it opens with a pause, or has given nothing for a while, the task is fetched again.
     """
     seconds = FIRST_EVENT_SECONDS
     while isinstance(answer, Task) and answer.state not in CLOSING:
@@ -182,7 +182,7 @@ async def _rest_of_turn(client: A2AClient, token: str | None, answer: Task | Mes
             with suppress(TimeoutError, RemoteTaskError):
                 async with asyncio.timeout(seconds):
                     first = await anext(stream, None)
-            if first:
+            if first and not first.state.is_paused:
                 async with aclosing(_relay(stream, first)) as lines:
                     async for line in lines:
                         yield line

@@ -83,7 +83,7 @@ function plainField(name, schema, isRequired, root) {
   // In a field that must be there, empty can still mean null, or a list with nothing in it.
   const empty = schema.isNullable ? "null" : schema.type === "array" ? "[]" : undefined;
   control.required = isRequired && !empty;
-  if (schema.default !== undefined && schema.default !== null) {
+  if (![undefined, "null", "[]"].includes(JSON.stringify(schema.default))) {
     if (control.options) control.options[0].textContent = `${shown(schema.default)} (default)`;
     else control.placeholder = shown(schema.default);
   }

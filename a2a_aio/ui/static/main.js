@@ -21,8 +21,10 @@ function showNotice(error, again = null) {
   byId("retry").hidden = !again;
   byId("notice").hidden = false;
   byId("token").ariaInvalid = String(Boolean(error.needsToken));
-  if (error.needsToken) byId("token").select();
-  if (error.needsToken) byId("token").focus();
+  if (error.needsToken) {
+    byId("token").focus();
+    byId("token").select();
+  }
 }
 
 function hideNotice() {
@@ -115,8 +117,9 @@ byId("token").onchange = () => {
   refreshTasks();
 };
 byId("token").onkeydown = ({ key }) => key === "Enter" && setTimeout(() => byId("text").focus());
-document.onkeydown = ({ key, isComposing }) => {
+// Only in the message field, since elsewhere the key closes lists and dialogs.
+byId("text").addEventListener("keydown", ({ key, isComposing }) => {
   if (key === "Escape" && !isComposing && conversation.isBusy && conversation.taskId) cancel();
-};
+});
 watchViews(refreshTasks);
 start();
