@@ -19,7 +19,7 @@ from .updates import TurnUpdates, Update, View, event_view, history_updates, sum
 
 MAX_LISTED_TASKS = 50
 # How long a subscription may give nothing before the task is looked at again. It then doubles.
-FIRST_EVENT_SECONDS = 2.0
+_FIRST_EVENT_SECONDS = 2.0
 
 Id = Annotated[str, msgspec.Meta(min_length=1, max_length=4096)]
 Lines = AsyncGenerator[View, None]
@@ -174,7 +174,7 @@ async def _rest_of_turn(client: A2AClient, token: str | None, answer: Task | Mes
 
     So if it opens with a pause, or has given nothing for a while, the task is fetched again.
     """
-    seconds = FIRST_EVENT_SECONDS
+    seconds = _FIRST_EVENT_SECONDS
     while isinstance(answer, Task) and answer.state not in CLOSING:
         yield Update(task_id=answer.id, context_id=answer.context_id, state=answer.state.label)
         async with client.subscribe(answer.id, auth_token=token) as stream:
@@ -187,6 +187,8 @@ async def _rest_of_turn(client: A2AClient, token: str | None, answer: Task | Mes
                     async for line in lines:
                         yield line
                 return
+        # An agent whose stream and store disagree must not be asked in a tight loop.
+        await asyncio.sleep(seconds / 20)
         answer, seconds = await client.get_task(answer.id, auth_token=token), seconds * 2
     yield Update(event=event_view(answer))
     yield TurnUpdates().of_answer(answer)

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 from playwright.async_api import async_playwright, expect
 from yarl import URL
 
@@ -17,6 +18,11 @@ from tests.ui.kitchen import MARKUP, SVG, kitchen, png
 expect.set_options(timeout=15_000)
 
 
+def is_violation(line):
+    """Being refused a frame is the fault of the page that asked for it."""
+    return "Security Policy" in line and "frame-ancestors" not in line
+
+
 @pytest.fixture
 async def page():
     """A test fails if the script throws, opens a dialog, or breaks the page's own policy."""
@@ -26,7 +32,7 @@ async def page():
         page = await browser.new_page(reduced_motion="reduce")
         page.on("pageerror", faults.append)
         page.on("dialog", faults.append)
-        page.on("console", lambda it: "Security Policy" in it.text and faults.append(it.text))
+        page.on("console", lambda it: is_violation(it.text) and faults.append(it.text))
         yield page
         await browser.close()
     assert not faults
@@ -186,6 +192,24 @@ async def test_files_go_both_ways_and_an_agents_words_stay_text(page, served):
     download = await saving.value
     assert (download.suggested_filename, (await download.path()).read_bytes()) == ("a.svg", SVG)
     assert {URL(each).origin() for each in requested} == {URL(url).origin()}
+
+
+async def test_a_page_on_another_port_can_neither_call_nor_frame_it(page, served, serve):
+    url, other = await served(kitchen()), web.Application()
+
+    async def blank(request):
+        return web.Response(text="<title>Other</title>", content_type="text/html")
+
+    other.router.add_get("/", blank)
+    await page.goto(await serve(other))
+    async with page.expect_event("requestfailed") as refusing:
+        await page.set_content(f'<iframe src="{url}"></iframe>')
+    assert "BLOCKED_BY_RESPONSE" in (await refusing.value).failure
+    # A form needs no preflight, so only the backend's own check stands in its way.
+    await page.set_content(f'<form method="post" action="{url}api/send"><button>Go</button></form>')
+    async with page.expect_response(f"{url}api/send") as answering:
+        await page.get_by_role("button").click()
+    assert (await answering.value).status == 403
 
 
 async def test_the_page_finds_its_task_again_after_a_restart(page, served, serve):

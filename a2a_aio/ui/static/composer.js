@@ -80,7 +80,7 @@ export class Composer {
     const usesForm = form && (!text || controls.some((control) => control.value));
     if (usesForm && !controls.every((control) => control.reportValidity())) return null;
     if (skill?.needsFile && !attached.length) throw new Error(`${skill.name} needs a file: attach one`);
-    const data = usesForm ? form.read() : skill && !text && !attached.length ? "{}" : undefined;
+    const data = usesForm ? form.read() : undefined;
     if (!text && !data && !attached.length) return null;
     byId("text").value = "";
     this.#setFiles([]);
