@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import asyncio
 import os
-import re
 import signal
 import socket
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -23,13 +22,12 @@ from .._util.urls import is_unspecified_host
 from ..protocol.errors import UsageError
 from . import auth_flags, logs
 from .application import prepare
-from .values import up_to
+from .values import duration, up_to
 from .workers import Worker, supervise
 
 # aiohttp's 128 drops connections in a burst. The kernel lowers this to its own limit.
 BACKLOG = 4096
 MAX_WORKERS = 256
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 # It is given the address, once callers are served there.
 Announce = Callable[[URL], None]
@@ -39,13 +37,6 @@ def _port(text: str) -> int:
     if not (text.isdecimal() and int(text) < 2**16):
         raise argparse.ArgumentTypeError("a port, in the flag or in $PORT, is from 0 to 65535")
     return int(text)
-
-
-def _duration(text: str) -> int:
-    # A bare number is refused: 30, meant as days and taken as seconds, would delete everything.
-    if not (match := re.fullmatch(r"([1-9]\d{0,5})([smhd])", text)):
-        raise argparse.ArgumentTypeError("give a number and a unit, such as 30d, 12h, 90m or 45s")
-    return int(match[1]) * _UNIT_SECONDS[match[2]]
 
 
 def _grace_seconds(text: str) -> float:
@@ -78,7 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--store", metavar="URL", help="default: $A2A_STORE, or ./a2a-tasks.db")
     parser.add_argument(
         "--retention",
-        type=_duration,
+        type=duration,
         metavar="AGE",
         help="delete tasks that finished this long ago, such as 30d; default: keep them",
     )

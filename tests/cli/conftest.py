@@ -57,7 +57,8 @@ def run(launch):
 def listen(launch):
     async def listen(*args):
         process = await launch("serve", "--port", "0", *args)
-        line = (await process.stderr.readline()).decode()
+        while "Tasks are kept in memory" in (line := (await process.stderr.readline()).decode()):
+            pass
         line = json.loads(line)["message"] if line.startswith("{") else line
         assert line.startswith("Listening on http://127.0.0.1:"), line
         return process, line.split()[-1]

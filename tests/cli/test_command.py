@@ -19,7 +19,9 @@ async def test_the_demo_answers_keeps_its_tasks_and_stops_cleanly(listen, run, t
     server, url = await listen()
     assert await run("send", url, "héllo") == (0, "You said: héllo\n", "Thinking\n")
     server.terminate()
-    assert (await server.communicate(), server.returncode) == ((b"", b""), 0)
+    out, log = await server.communicate()
+    assert (out, server.returncode) == (b"", 0)
+    assert re.fullmatch(rb"\S+ \S+ INFO a2a_aio.engine: Task \S+: completed after \S+ s\n", log)
     assert (tmp_path / "a2a-tasks.db").exists()
 
 
@@ -175,7 +177,8 @@ async def test_an_error_of_the_served_application_is_one_sentence(run, tmp_path)
         "from mine import app\nasync def fail(app): raise KeyError('milk')\n"
         "app.on_startup.append(fail)"
     )
-    assert await run("serve", "sour:app", "--port", "0") == (1, "", "a2a-aio: KeyError: 'milk'\n")
+    outcome = await run("serve", "sour:app", "--port", "0", "--log-level", "warning")
+    assert outcome == (1, "", "a2a-aio: KeyError: 'milk'\n")
 
 
 @pytest.mark.parametrize(

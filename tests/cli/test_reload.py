@@ -29,7 +29,7 @@ async def answer(url):
 async def test_an_edit_is_served_and_a_syntax_error_is_survived(listen, tmp_path):
     source = tmp_path / "chef.py"
     source.write_text(AGENT.format("soup"))
-    server, url = await listen("chef:cook", "--reload")
+    server, url = await listen("chef:cook", "--reload", "--log-level", "warning")
     first = await answer(url)
     assert first.text == "soup"
     # Long enough for the store's writes to be reported, if they counted.
