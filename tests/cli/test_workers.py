@@ -173,7 +173,7 @@ async def test_workers_finish_their_tasks_and_end_with_the_parent(start, one_cli
             pass
     status, log = await command.end()
     assert status == (-signal.SIGKILL if how == "SIGKILL" else 0)
-    [line] = log.splitlines()
+    [line] = [line for line in log.splitlines() if " INFO " not in line]
     assert f"Task {stopped.value.task.id} has failed: The server shut down" in line
 
 

@@ -254,7 +254,7 @@ async def test_steps_are_deleted_with_the_end_and_their_names_stay(node, durable
     assert all(piece.kind == TIMELINE and b"s3cret" not in piece.body for piece in record.pieces)
     marks = entries_in(record.pieces)[-1].steps
     assert [mark[:2] for mark in marks] == [("step", "secret"), ("sleep", "nap"), ("ask", "sure")]
-    assert all(0 < began <= end for _, _, began, end in marks)
+    assert all(0 < began <= end for _, _, began, end, *_ in marks)
 
 
 async def test_a_users_test_skips_sleeps_and_gives_signals():
