@@ -14,6 +14,7 @@ from uuid import uuid4
 
 from a2a_aio.bench import Target, WrongAnswer, call_many, expect_completed
 from a2a_aio.bench.connection import Connection
+from a2a_aio.bench.request import Request
 
 from .servers import Running
 from .workloads import AT_A_TIME, Workload
@@ -39,7 +40,7 @@ class Crowd(Workload):
             for request in requests:
                 connection = await Connection.open(target.url)
                 connections.callback(connection.close)
-                arrivals.append(await _listen(connection, request.http))
+                arrivals.append(await _listen(connection, request))
 
         with ExitStack() as connections:
             # This process's own pauses would be blamed on the server.
@@ -59,7 +60,7 @@ class Crowd(Workload):
         return []
 
 
-async def _listen(connection: Connection, request: bytes) -> list[float]:
+async def _listen(connection: Connection, request: Request) -> list[float]:
     """When the stream opened, and then when each of its beats came."""
     times: list[float] = []
     opened = asyncio.Event()

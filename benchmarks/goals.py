@@ -23,6 +23,8 @@ from .servers import (
     ON_POSTGRES,
     ON_REDIS,
     OURS,
+    OURS_OVER_GRPC,
+    PYTHON_SDK_OVER_GRPC,
     SERVERS,
     TYPED,
     Server,
@@ -141,6 +143,15 @@ def _against_the_official_client(what: str, ours: Calls, at_most: float) -> Comp
     )
 
 
+def _against_the_official_grpc_server(what: str, workload: Workload, lead: float) -> Comparison:
+    return Comparison(
+        f"our gRPC server against the official Python one: {what}",
+        subject=Case(OURS_OVER_GRPC, workload),
+        baseline=Case(PYTHON_SDK_OVER_GRPC, workload),
+        at_most=1 / lead,
+    )
+
+
 def _on_a_million_tasks() -> dict[str, Comparison]:
     large, small = ours_with_a_token("million"), ours_with_a_token("thousand")
     rows = [
@@ -181,6 +192,9 @@ GOALS: dict[str, Race | StepRace | Comparison | Bound] = {
     "burst": Race(BURST, at_least=25),
     "fanout": Race(Fanout(subscribers=200, chunks=200, pause_ms=5), at_least=2.5),
     "idle": Race(Idle(streams=3_000), at_least=2),
+    "grpc-send": _against_the_official_grpc_server("send", SEND, 3),
+    "grpc-tokens": _against_the_official_grpc_server("tokens", TOKENS, 3),
+    "grpc-burst": _against_the_official_grpc_server("burst", BURST, 5),
     "steps-1": StepRace(at_a_time=1, at_least=2.5, tasks=300),
     "steps-32": StepRace(at_a_time=32, at_least=15, tasks=2_000),
     "sleepers": Bound("100,000 sleeping tasks", Case(DURABLE, Sleepers(100_000)), 20),

@@ -10,8 +10,9 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
@@ -23,6 +24,7 @@ import pytest
 from a2a_aio.auth import TokenSigner, generate_key_pair
 from a2a_aio.bench import Target
 from a2a_aio.bench.usage import cpu_seconds
+from a2a_aio.protocol.card import GRPC
 from tests.databases import Database, Postgres, Redis
 
 from .probes.hosting import BACKLOG, RPC_PATH
@@ -141,6 +143,10 @@ HEAVY = Server("ours-heavy", _python_probe("heavy"))
 HEAVY_ON_REDIS = replace(HEAVY, name="ours-heavy-redis", store=ON_REDIS.store)
 HEAVY_ON_POSTGRES = replace(HEAVY, name="ours-heavy-postgres", store=ON_POSTGRES.store)
 
+_OVER_GRPC = {"env": {"PROBE_GRPC": "1"}, "target": partial(Target, binding=GRPC)}
+OURS_OVER_GRPC = replace(OURS, name="ours-grpc", **_OVER_GRPC)
+PYTHON_SDK_OVER_GRPC = replace(PYTHON_SDK, name="python-sdk-grpc", **_OVER_GRPC)
+
 SDKS = (PYTHON_SDK, JS_SDK)
 SERVERS = {server.name: server for server in (OURS, FLOOR, *SDKS)}
 # They run durable steps, and do not speak A2A.
@@ -169,6 +175,19 @@ class Running:
                 return
 
 
+def _wait_for_grpc(process: subprocess.Popen[bytes], target: Target) -> None:
+    """Such a probe opens a socket in place of the one that it was given. Its own speaks first."""
+    while process.poll() is None:
+        with (
+            suppress(OSError),
+            socket.create_connection((target.url.host, target.url.port)) as line,
+        ):
+            if line.recv(1):
+                return
+        time.sleep(0.05)
+    raise BenchmarkError("the gRPC probe did not start")
+
+
 @contextmanager
 def start(server: Server) -> Iterator[Running]:
     """A new process in an empty folder. Calls wait in the socket's backlog until it is ready."""
@@ -192,6 +211,8 @@ def start(server: Server) -> Iterator[Running]:
             )
         with process:
             try:
+                if "PROBE_GRPC" in server.env:
+                    _wait_for_grpc(process, target)
                 yield Running(process.pid, target)
             finally:
                 process.kill()

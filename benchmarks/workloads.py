@@ -18,7 +18,7 @@ from a2a_aio.bench import (
     expect_task,
     open_streams,
 )
-from a2a_aio.bench.target import Request
+from a2a_aio.bench.request import Request
 from a2a_aio.protocol.stamps import new_id
 
 from .probes.script import chunk

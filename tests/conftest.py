@@ -1,5 +1,5 @@
 import os
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 
 import aiohttp
 import pytest
@@ -7,7 +7,8 @@ from aiohttp import web
 
 from a2a_aio import Limits, create_app
 from tests.databases import Postgres, Redis
-from tests.wire import DIALECTS, Peer
+from tests.grpc_wire import Channels
+from tests.wire import DIALECTS, GRPC, Peer
 
 
 @pytest.fixture(autouse=True)
@@ -59,8 +60,14 @@ async def http():
         yield session
 
 
+@pytest.fixture
+async def grpc_dialect():
+    async with aclosing(Channels()) as GRPC.channels:
+        yield GRPC
+
+
 @pytest.fixture(params=DIALECTS)
-def dialect(request):
+def dialect(request, grpc_dialect):
     return DIALECTS[request.param]
 
 
@@ -69,7 +76,7 @@ def start(serve, http, dialect):
     """Like `serve`, but gives a raw caller of the agent, once in each dialect."""
 
     async def start(target, **options):
-        return Peer(http, await serve(target, **options), dialect)
+        return Peer(http, await serve(target, **dialect.options | options), dialect)
 
     return start
 

@@ -21,6 +21,9 @@ class Refused(Exception):
 
 
 class JsonRpc:
+    # What an agent needs in order to speak it.
+    options = {}
+
     def request(self, operation, params):
         """The HTTP method, the path and the options of a call."""
         return "POST", "/a2a", {"json": self.body(operation, params)}
@@ -139,8 +142,16 @@ class Rest(JsonRpc10):
         return payload
 
 
-V10, V03, REST = JsonRpc10(), JsonRpc03(), Rest()
-DIALECTS = {"1.0": V10, "0.3": V03, "rest": REST}
+class Grpc(JsonRpc10):
+    """The `dialect` fixture gives it the channels of `tests.grpc_wire`, which make its calls."""
+
+    options = {"grpc_port": 0}
+
+
+V10, V03, REST, GRPC = JsonRpc10(), JsonRpc03(), Rest(), Grpc()
+DIALECTS = {"1.0": V10, "0.3": V03, "rest": REST, "grpc": GRPC}
+# For tests of an HTTP response's bytes, status or headers. tests/grpc_binding has gRPC's own.
+http_only = pytest.mark.parametrize("dialect", ["1.0", "0.3", "rest"], indirect=True)
 # For tests of what only JSON-RPC has.
 json_rpc_only = pytest.mark.parametrize("dialect", ["1.0", "0.3"], indirect=True)
 
@@ -242,16 +253,21 @@ class Peer:
         return {"message": message} | ({"configuration": configuration} if configuration else {})
 
     async def request(self, operation, params):
+        assert self.dialect is not GRPC, "mark the test as `http_only`"
         method, path, options = self.dialect.request(operation, params)
         return await self.http.request(
             method, self.url + path, headers=self.headers, read_bufsize=2**20, **options
         )
 
     async def call(self, operation, params):
+        if self.dialect is GRPC:
+            return await GRPC.channels.call(self, operation, params)
         async with asyncio.timeout(20), await self.request(operation, params) as response:
             return self.dialect.result(await response.json())
 
     async def open(self, operation, params):
+        if self.dialect is GRPC:
+            return await GRPC.channels.open(self, operation, params)
         response = await self.request(operation, params)
         if response.content_type != "text/event-stream":
             self.dialect.result(await response.json())

@@ -1,32 +1,34 @@
-"""aiohttp sessions for an object that is used from several event loops, in turn or at once."""
+"""Pools of connections for an object that is used from several event loops, in turn or at once."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Generic, TypeVar
 
-from aiohttp import ClientSession
-
-_Lifetime = AsyncGenerator[ClientSession, None]
+Session = TypeVar("Session", bound=AbstractAsyncContextManager[Any])
 
 
-class LoopSessions:
+class LoopSessions(Generic[Session]):
     """Owns one session for each event loop that has asked, since a session works only on its own.
 
     Django's `async_to_sync`, for one, runs each call on a new loop. A loop closes its unfinished
     async generators before it ends, so each session lives in one, and ends with its loop.
     """
 
-    def __init__(self, new_session: Callable[[], ClientSession]) -> None:
+    def __init__(self, new_session: Callable[[], Session]) -> None:
         self._new_session = new_session
-        self._open: dict[asyncio.AbstractEventLoop, tuple[ClientSession, _Lifetime]] = {}
+        self._open: dict[
+            asyncio.AbstractEventLoop, tuple[Session, AsyncGenerator[Session, None]]
+        ] = {}
 
-    def current(self) -> ClientSession | None:
+    def current(self) -> Session | None:
         """This loop's session, if it has one yet."""
         found = self._open.get(asyncio.get_running_loop())
         return found[0] if found else None
 
-    async def get(self) -> ClientSession:
+    async def get(self) -> Session:
         loop = asyncio.get_running_loop()
         if loop not in self._open:
             for ended in [other for other in list(self._open) if other.is_closed()]:
@@ -42,6 +44,6 @@ class LoopSessions:
             await mine[1].aclose()
 
 
-async def _lifetime(session: ClientSession) -> _Lifetime:
+async def _lifetime(session: Session) -> AsyncGenerator[Session, None]:
     async with session:
         yield session

@@ -170,3 +170,21 @@ def _from_jwk(entry: dict[str, Any]) -> Key:
     if "alg" in entry:
         algorithms = (algorithms[algorithms.index(entry["alg"])],)
     return Key(material, algorithms, entry.get("kid"))
+
+
+def certificate_pair(key: Pem, certificate: Pem) -> tuple[bytes, bytes]:
+    """A TLS server's private key and its chain of certificates, checked and as clean PEM."""
+    private = private_key(key).material
+    try:
+        chain = x509.load_pem_x509_certificates(_pem_bytes(certificate))
+    except ValueError as error:
+        raise UsageError(
+            f"the certificate is not PEM (`-----BEGIN CERTIFICATE-----`){_advice(certificate)}"
+        ) from error
+    if chain[0].public_key() != private.public_key():
+        raise UsageError("the key is not that of the certificate, which must come first in a chain")
+    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
+    return (
+        private.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain),
+        b"".join(each.public_bytes(pem) for each in chain),
+    )

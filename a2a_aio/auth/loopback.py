@@ -31,7 +31,7 @@ _FORWARDING_HEADERS = tuple(
     )
 )
 _HOST, _ORIGIN = istr("Host"), istr("Origin")
-_ROOT = 0
+ROOT_UID = 0
 
 # Keyed by `request.task`, of which aiohttp has one for each connection.
 _is_ours: dict[object, bool] = {}
@@ -51,7 +51,7 @@ def is_local_caller(request: web.Request, origins: Collection[str] = ()) -> bool
         return False
     if (task := request.task) not in _is_ours:
         connection = request.get_extra_info("socket")
-        _is_ours[task] = connection is not None and peer_uid(connection) in (os.geteuid(), _ROOT)
+        _is_ours[task] = connection is not None and peer_uid(connection) in (os.geteuid(), ROOT_UID)
         task.add_done_callback(_is_ours.pop)
     return _is_ours[task]
 

@@ -51,10 +51,16 @@ def peer_uid(connection: Any) -> int | None:
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
         return int(_UCRED.unpack(credentials)[1])
     try:
-        ours, theirs = _end(*connection.getsockname()), _end(*connection.getpeername())
+        ours, theirs = connection.getsockname(), connection.getpeername()
     except OSError:
         # The peer has reset the connection.
         return None
+    return uid_at(theirs, ours)
+
+
+def uid_at(address: tuple[Any, ...], connected_to: tuple[Any, ...]) -> int | None:
+    """As `peer_uid`, for a TCP connection of which only the hosts and ports are known."""
+    theirs, ours = _end(*address), _end(*connected_to)
     with suppress(OSError):
         uid = _ask_netlink(theirs, ours)
         # A kernel that lacks the tcp_diag module finds no socket at all, not even ours.

@@ -2,7 +2,8 @@
 
 from .answers import Answer, Transcript, WrongAnswer, expect_completed, expect_task
 from .load import Stream, call, call_many, open_streams
-from .target import Request, Target
+from .request import Request
+from .target import Target
 
 __all__ = [
     "Answer",

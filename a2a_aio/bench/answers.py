@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from os.path import commonprefix
 from typing import Any
 
 import msgspec
 
 from ..client.transports.responses import error_in
+from ..protocol.card import GRPC, JSONRPC
 from ..protocol.chunks import ChunkReader, TextDelta
 from ..protocol.errors import A2AError, ProtocolError
 from ..protocol.fold import TaskFold
 from ..protocol.lifecycle import TaskState
 from ..protocol.model import Event, Message, StreamResponse, Task, TaskArtifactUpdateEvent
+from ..protocol.operations import STREAM, Operation
 from ..protocol.reading import read
 
 Answer = Task | Message
@@ -49,19 +51,30 @@ def _result_of(body: bytes) -> msgspec.Raw:
     return response.result
 
 
-def read_event(
-    body: bytes, kind: type[Task | StreamResponse] = StreamResponse, *, enveloped: bool
-) -> Event:
-    """`enveloped` says that the body is a JSON-RPC response, and not the result itself."""
+def read_event(body: bytes, operation: Operation, binding: str) -> Event:
     try:
-        result = read(_result_of(body) if enveloped else body, kind, is_answer=True)
+        if binding == GRPC:
+            result = _protobuf_reader(operation)(body)
+        else:
+            json = _result_of(body) if binding == JSONRPC else body
+            result = read(json, operation.result, is_answer=True)
     except (ValueError, RecursionError, ProtocolError) as error:
         raise WrongAnswer(f"cannot read {body[:300]!r}: {error}") from error
-    return result.event if isinstance(result, StreamResponse) else result
+    event: Event = result.event if isinstance(result, StreamResponse) else result
+    return event
 
 
-def stream_reader(*, enveloped: bool) -> ChunkReader:
-    return ChunkReader(partial(read_event, enveloped=enveloped))
+@cache
+def _protobuf_reader(operation: Operation) -> Callable[[bytes], Any]:
+    # Here, since it needs the extra `grpc`.
+    from ..protocol.protobuf import codec, schema
+
+    return partial(codec.read, kind=schema.METHODS[operation].response, is_answer=True)
+
+
+def stream_reader(binding: str) -> Callable[[bytes], Event | TextDelta | None]:
+    read_one = partial(read_event, operation=STREAM, binding=binding)
+    return read_one if binding == GRPC else ChunkReader(read_one).read
 
 
 def as_answer(event: Event) -> Answer:
@@ -73,15 +86,15 @@ def as_answer(event: Event) -> Answer:
 class Transcript:
     """What one stream has delivered. `chunks` counts its artifact updates."""
 
-    def __init__(self, *, enveloped: bool) -> None:
+    def __init__(self, binding: str) -> None:
         self.chunks = 0
-        self._reader = stream_reader(enveloped=enveloped)
+        self._read = stream_reader(binding)
         self._add_text: Callable[[str], None]
         self._fold: TaskFold | None = None
         self._reply: Message | None = None
 
     def take(self, events: list[bytes]) -> None:
-        for event in filter(None, map(self._reader.read, events)):
+        for event in filter(None, map(self._read, events)):
             if isinstance(event, TextDelta):
                 self._add_text(event.text)
                 self.chunks += 1

@@ -14,10 +14,9 @@ from ..protocol.errors import A2AError, TransportError
 from ..protocol.lifecycle import CLOSING, PAUSED, UNSUCCESSFUL
 from ..protocol.model import Message, TaskArtifactUpdateEvent, TaskStatus
 from .answers import Refusal, WrongAnswer, stream_reader
-from .connection import Connection
 from .plan import Plan
 from .tally import Tally
-from .target import Target
+from .target import AnyConnection, Target
 
 # The kind of failure that is the generator's own.
 NOT_SENT = "not sent"
@@ -34,17 +33,17 @@ class Caller:
         self.tally = tally
         encode = target.send if plan.blocking else target.stream
         self.request = partial(encode, plan.parts, skill=plan.skill)
-        self._url = target.url
-        self._spare: list[Connection] = []
+        self._connect = target.connect
+        self._spare: list[AnyConnection] = []
 
-    async def connection(self) -> Connection:
+    async def connection(self) -> AnyConnection:
         while self._spare:
             if (connection := self._spare.pop()).reusable:
                 return connection
             connection.close()
-        return await Connection.open(self._url)
+        return await self._connect()
 
-    def keep(self, connection: Connection) -> None:
+    def keep(self, connection: AnyConnection) -> None:
         self._spare.append(connection)
 
     def close(self) -> None:
@@ -113,13 +112,13 @@ class Attempt:
     async def _exchange(self) -> tuple[str, str] | None:
         caller, connection = self._caller, None
         request = caller.request()
-        self._reader = stream_reader(enveloped=request.enveloped)
+        self._read = stream_reader(request.binding)
         self._deadline = asyncio.timeout(self._due + caller.plan.timeout - perf_counter())
         try:
             async with self._deadline:
                 connection = await caller.connection()
                 # A server may answer a stream with plain JSON.
-                if body := await connection.exchange(request.http, self._take, self._comment):
+                if body := await connection.exchange(request, self._take, self._comment):
                     self._take([body])
             caller.keep(connection)
             connection = None
@@ -181,7 +180,7 @@ class Attempt:
             self._begin(now)
         gap = self._hear(now)
         try:
-            for event in filter(None, map(self._reader.read, events)):
+            for event in filter(None, map(self._read, events)):
                 if isinstance(event, (TextDelta, TaskArtifactUpdateEvent)):
                     chunks += 1
                     if self._status is None:

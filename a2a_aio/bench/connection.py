@@ -15,6 +15,7 @@ from yarl import URL
 
 from ..protocol.errors import TransportError
 from ..protocol.sse import SSEParser
+from .request import Request
 
 OnEvents = Callable[[list[bytes]], None]
 
@@ -50,7 +51,7 @@ class Connection(asyncio.Protocol):
 
     def exchange(
         self,
-        request: bytes,
+        request: Request,
         on_events: OnEvents | None = None,
         on_comment: Callable[[], None] | None = None,
     ) -> asyncio.Future[bytes]:
@@ -62,7 +63,7 @@ class Connection(asyncio.Protocol):
         if self._transport.is_closing():
             self._fail(TransportError("the server closed the connection before the request"))
         else:
-            self._transport.write(request)
+            self._transport.write(request.data)
         return self._response
 
     def close(self) -> None:

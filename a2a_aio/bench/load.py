@@ -6,9 +6,10 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager
 
+from ..protocol.operations import STREAM
 from .answers import Answer, Transcript, as_answer, read_event
-from .connection import Connection
-from .target import Request, Target
+from .request import Request
+from .target import AnyConnection, Target
 
 
 async def _together(count: int, work: Callable[[], Coroutine[None, None, None]]) -> None:
@@ -33,14 +34,14 @@ async def call_many(
     waiting = enumerate(requests)
 
     async def work() -> None:
-        connection = await Connection.open(target.url)
+        connection = await target.connect()
         try:
             for index, request in waiting:
                 if not connection.reusable:
                     connection.close()
-                    connection = await Connection.open(target.url)
-                body = await connection.exchange(request.http)
-                event = read_event(body, request.operation.result, enveloped=request.enveloped)
+                    connection = await target.connect()
+                body = await connection.exchange(request)
+                event = read_event(body, request.operation, request.binding)
                 check(index, as_answer(event))
         finally:
             connection.close()
@@ -57,12 +58,12 @@ async def call(target: Target, request: Request) -> Answer:
 class Stream:
     """One stream on a connection of its own. It is read whether or not anyone waits for it."""
 
-    def __init__(self, connection: Connection, request: Request) -> None:
-        self.transcript = Transcript(enveloped=request.enveloped)
-        self._enveloped = request.enveloped
+    def __init__(self, connection: AnyConnection, request: Request) -> None:
+        self.transcript = Transcript(request.binding)
+        self._binding = request.binding
         self._connection = connection
         self._begun = asyncio.Event()
-        self._response = connection.exchange(request.http, self._take)
+        self._response = connection.exchange(request, self._take)
         self._response.add_done_callback(self._ended)
 
     @property
@@ -79,7 +80,7 @@ class Stream:
         """Waits for the server to end the stream."""
         # A server that refuses a stream answers with plain JSON.
         if body := await self._response:
-            return as_answer(read_event(body, enveloped=self._enveloped))
+            return as_answer(read_event(body, STREAM, self._binding))
         return self.transcript.answer()
 
     def close(self) -> None:
@@ -106,7 +107,7 @@ async def open_streams(
 
     async def work() -> None:
         for request in waiting:
-            stream = Stream(await Connection.open(target.url), request)
+            stream = Stream(await target.connect(), request)
             streams.append(stream)
             await stream.begun()
 

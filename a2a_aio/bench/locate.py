@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import aclosing
 
 from ..client.connection import WRONG_VERSION, is_gone
 from ..client.discovery import NoCardError, find_card
@@ -12,10 +13,11 @@ from ..client.transports.http import Http
 from ..client.transports.jsonrpc import JsonRpcTransport
 from ..client.transports.responses import read_result
 from ..client.transports.rest import RestTransport
-from ..protocol.card import JSONRPC, AgentCard
+from ..protocol.card import GRPC, JSONRPC, AgentCard
 from ..protocol.errors import A2AError, TransportError
 from ..protocol.operations import GET, TaskRequest
 from ..protocol.stamps import new_id
+from ..protocol.wire import V1
 from .plan import Address
 
 
@@ -43,9 +45,15 @@ async def _probe(
     http: Http, endpoint: Endpoint, headers: Mapping[str, str]
 ) -> tuple[Address, A2AError | None]:
     """Asks for a task that does not exist, which runs nothing and shows a misstated version."""
+    call = Call(GET, TaskRequest(new_id()), headers)
+    if endpoint.binding == GRPC:
+        from ..client.transports.grpc.transport import GrpcTransport
+
+        async with aclosing(GrpcTransport(http)) as grpc:
+            private, refusal = await grpc.probe(endpoint, call)
+        return Address(str(endpoint.url), GRPC, V1.version, endpoint.tenant, private), refusal
     is_rpc = endpoint.binding == JSONRPC
     transport = JsonRpcTransport(http) if is_rpc else RestTransport(http)
-    call = Call(GET, TaskRequest(new_id()), headers)
     response = await transport.request(endpoint, call)
     # The client decides which credentials may go to this origin; the load carries the same.
     sent = response.request_info.headers

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 from urllib.parse import quote
 
 import msgspec
 
 from .._util.urls import http_url
-from ..protocol.card import JSONRPC, REST
+from ..protocol.card import GRPC, JSONRPC, REST
 from ..protocol.errors import UsageError
 from ..protocol.jsonrpc import write_request
 from ..protocol.model import Message
@@ -26,13 +26,13 @@ from ..protocol.operations import (
 from ..protocol.rest import ROUTES
 from ..protocol.skills import for_skill
 from ..protocol.wire import V1, VERSION_HEADER, encode, wire_for
+from .connection import Connection
+from .request import Request
 
+if TYPE_CHECKING:
+    from .grpc_connection import GrpcConnection
 
-class Request(msgspec.Struct, frozen=True, gc=False):
-    operation: Operation
-    http: bytes
-    # Whether its answers come inside JSON-RPC responses.
-    enveloped: bool
+AnyConnection: TypeAlias = "Connection | GrpcConnection"
 
 
 def _message(content: Any, skill: str | None) -> Message:
@@ -55,14 +55,15 @@ class Target:
         self._tenant = tenant
         self.url = http_url(rpc_url, "rpc_url")
         self._wire = wire_for(version)
-        if binding != JSONRPC and (binding != REST or self._wire is not V1):
-            raise UsageError(f"the binding must be {JSONRPC}, or {REST} with A2A 1.0")
-        self._enveloped = binding == JSONRPC
+        if binding != JSONRPC and (binding not in (REST, GRPC) or self._wire is not V1):
+            raise UsageError(f"the binding must be {JSONRPC}, or {REST} or {GRPC} with A2A 1.0")
+        self._binding = binding
+        given = {VERSION_HEADER: self._wire.version, **(headers or {})}
+        self._metadata = {name.lower(): value for name, value in given.items()}
         fields = {
             "Host": self.url.host_port_subcomponent,
             "Content-Type": "application/json",
-            VERSION_HEADER: self._wire.version,
-            **(headers or {}),
+            **given,
         }
         lines = []
         for name, value in fields.items():
@@ -70,6 +71,15 @@ class Target:
             if not lines[-1].isprintable():
                 raise UsageError(f"the header {name!r} holds a control character")
         self._headers = "\r\n".join(lines).encode()
+
+    async def connect(self) -> AnyConnection:
+        if self._binding != GRPC:
+            return await Connection.open(self.url)
+        # Here, since they need the extra `grpc`.
+        from ..client.transports.grpc.transport import metadata_of
+        from .grpc_connection import GrpcConnection
+
+        return await GrpcConnection.open(self.url, metadata_of(self._metadata))
 
     def send(self, content: Any, *, blocking: bool = True, skill: str | None = None) -> Request:
         configuration = None if blocking else SendMessageConfiguration(return_immediately=True)
@@ -85,10 +95,14 @@ class Target:
         return self._encode(SUBSCRIBE, TaskRequest(task_id))
 
     def _encode(self, operation: Operation, params: Any) -> Request:
-        if self._enveloped:
+        if self._tenant and self._wire is V1 and self._binding != REST:
+            params = msgspec.structs.replace(params, tenant=self._tenant)
+        if self._binding == GRPC:
+            from ..client.transports.grpc.transport import request_bytes
+
+            return Request(operation, request_bytes(operation, params), GRPC)
+        if self._binding == JSONRPC:
             method, url = "POST", self.url
-            if self._tenant and self._wire is V1:
-                params = msgspec.structs.replace(params, tenant=self._tenant)
             body = write_request(1, self._wire.method(operation), self._wire.write(params))
         else:
             method, path = ROUTES[operation]
@@ -104,4 +118,4 @@ class Target:
         accept = b"text/event-stream" if operation.streams else b"application/json"
         form = b"%b\r\n%b\r\nAccept: %b\r\nContent-Length: %d\r\n\r\n%b"
         http = form % (line, self._headers, accept, len(body), body)
-        return Request(operation, http, self._enveloped)
+        return Request(operation, http, self._binding)

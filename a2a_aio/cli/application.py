@@ -110,18 +110,33 @@ def _load(target: str, is_watched: bool) -> Any:
 
 
 def _application(target: Any, args: argparse.Namespace) -> web.Application:
-    names = ("name", "namespace", "store", "url", "retention", "concurrency", "cors")
+    names: tuple[str, ...] = (
+        "name",
+        "namespace",
+        "store",
+        "url",
+        "retention",
+        "concurrency",
+        "cors",
+    )
+    names += ("grpc_address", "grpc_certificate", "grpc_key")
     options = {name: value for name in names if (value := getattr(args, name))}
+    if args.grpc_port is not None:
+        options["grpc_port"] = args.grpc_port
     if not isinstance(target, web.Application | A2AServer):
         if args.public and auth_flags.key_sources(args):
             raise UsageError("--public lets anyone in, so it cannot go with a key for tokens")
         if args.public:
             options["auth"] = Public()
+        if args.grpc_port is not None:
+            options["grpc_host"] = args.host
         if args.grace is not None:
             options["limits"] = Limits(shutdown_grace_seconds=args.grace)
         return create_app(target, **options)
-    has_grace = args.grace is not None
-    if given := "--grace" if has_grace else auth_flags.first_given(args, (*options, "public")):
+    # These two may be 0.
+    numbers = [name for name in ("grace", "grpc_port") if getattr(args, name) is not None]
+    given = auth_flags.first_given(args, (*options, "public"))
+    if given := given or next(map(auth_flags.flag, numbers), None):
         raise UsageError(f"{given} is for a handler; {args.target} has its options in code")
     if isinstance(target, web.Application):
         return target

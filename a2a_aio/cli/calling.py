@@ -23,7 +23,7 @@ def _header(text: str) -> tuple[str, str]:
 def add_agent_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("agent").add_argument
     add("--a2a-version", metavar="VERSION", help="1.0 or 0.3; default: from the card")
-    add("--binding", help="JSONRPC or HTTP+JSON; default: from the card")
+    add("--binding", help="JSONRPC, HTTP+JSON or GRPC; default: from the card")
     add("--tenant", type=not_empty, help="default: from the card")
     add("--header", type=_header, action="append", default=[], metavar="'NAME: VALUE'")
     add(

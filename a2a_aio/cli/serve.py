@@ -10,6 +10,7 @@ import socket
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from aiohttp import web
@@ -95,6 +96,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="how long running tasks get at a shutdown; default: 8",
     )
+    add = parser.add_argument_group("gRPC").add_argument
+    add("--grpc-port", type=_port, metavar="PORT", help="serve gRPC too, at --host")
+    add("--grpc-address", metavar="HOST:PORT", help="the address to publish in the card")
+    add("--grpc-certificate", type=Path, metavar="FILE", help="for TLS, as PEM")
+    add("--grpc-key", type=Path, metavar="FILE", help="the certificate's private key")
     logs.add_flags(parser)
     auth_flags.add_flags(parser, auth_flags.SERVING)
 
@@ -110,6 +116,8 @@ def run(args: argparse.Namespace) -> Coroutine[Any, Any, None]:
     if os.name != "posix":
         raise UsageError("--workers and --reload need Linux or macOS")
     if (worker := Worker.current()) is None:
+        if args.grpc_port:
+            _check_is_free(args.host, args.grpc_port)
         serve = _serve_reloading if args.reload else _serve_by_workers
         return serve(args.workers, args.host, args.port, announce)
     if args.workers > 1:
@@ -117,6 +125,15 @@ def run(args: argparse.Namespace) -> Coroutine[Any, Any, None]:
     with worker.starting():
         app = prepare(args)
     return _serve_as_worker(app, worker)
+
+
+def _check_is_free(host: str, port: int) -> None:
+    """Workers share their gRPC port, and would as readily share it with another agent's."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        raise UsageError(f"cannot listen for gRPC on {host}:{port}: {error.strerror}") from error
 
 
 def _stop_signal() -> asyncio.Event:

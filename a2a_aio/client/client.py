@@ -117,9 +117,9 @@ class A2AClient:
 
     Tokens and `headers` go only to that URL's origin and to `trusted_origins`. `credentials`
     fetch and renew tokens; `token_validator` checks each one before it is sent.
-    `version` pins "1.0" or "0.3", and `binding` "JSONRPC" or "HTTP+JSON". `rpc_path` names the
-    endpoint under `url`, so that no card is needed. `card_key` is the public key, or the keys, of
-    which one must have signed the card. `extensions` are URIs to activate. `timeout` is the
+    `version` pins "1.0" or "0.3", and `binding` "JSONRPC", "HTTP+JSON" or "GRPC". `rpc_path` names
+    the endpoint under `url`, so that no card is needed. `card_key` is the public key, or the keys,
+    of which one must have signed the card. `extensions` are URIs to activate. `timeout` is the
     default deadline of each call, in seconds; without one a send takes as long as its task does.
     A `session` that is given stays open when the client closes.
     """
@@ -184,7 +184,7 @@ class A2AClient:
         try:
             await self._cancellations.close()
         finally:
-            await self._connection.http.close()
+            await self._connection.close()
 
     @property
     def active_extensions(self) -> frozenset[str]:

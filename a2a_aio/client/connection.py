@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from os import urandom
 from time import monotonic, time_ns
 from typing import Any
@@ -12,9 +12,10 @@ from typing import Any
 from .._util.clock import Clock
 from .._util.countdown import Countdown
 from .._util.current import current_step
+from .._util.extras import extra
 from .._util.observer import Activity, Observer, inherited_observers, observed
 from .._util.urls import origin
-from ..protocol.card import JSONRPC, REST, AgentCard
+from ..protocol.card import GRPC, JSONRPC, REST, AgentCard
 from ..protocol.errors import (
     A2AError,
     InvalidAgentResponseError,
@@ -87,11 +88,23 @@ class AgentConnection:
         self.active_extensions: frozenset[str] = frozenset()
         self._retries = retries
         self._observers = observers
+        self._exits = AsyncExitStack()
         self._json_rpc = JsonRpcTransport(http)
         self._transports: dict[str, Transport] = {
             JSONRPC: self._json_rpc,
             REST: RestTransport(http),
         }
+
+    def _new_grpc(self) -> Transport:
+        with extra("grpc"):
+            from .transports.grpc.transport import GrpcTransport
+        self._transports[GRPC] = transport = GrpcTransport(self.http)
+        self._exits.push_async_callback(transport.aclose)
+        return transport
+
+    async def close(self) -> None:
+        self._exits.push_async_callback(self.http.close)
+        await self._exits.aclose()
 
     def new_send(
         self,
@@ -173,7 +186,8 @@ class AgentConnection:
         self, call: Call, error: TransportError, patience: Patience
     ) -> float:
         if isinstance(error, SilenceError) and await self._is_alive(call):
-            # The agent lives. A proxy may hold its heartbeats back, and a REST send has none.
+            # The agent lives. A proxy may hold its heartbeats back, and only JSON-RPC has
+            # them in a send.
             call.silence_seconds = call.silence_seconds and call.silence_seconds * 2
             patience.note_answer()
         if call.has_heard_heartbeat:
@@ -252,7 +266,9 @@ class AgentConnection:
         try:
             best = (locator.endpoints or await locator.find(call.headers))[0]
             try:
-                return await self._transports[best.binding].call(best, call)
+                return await (self._transports.get(best.binding) or self._new_grpc()).call(
+                    best, call
+                )
             except A2AError as error:
                 return await self._call_after_refusal(call, best, error)
         except asyncio.CancelledError as error:
@@ -288,7 +304,9 @@ class AgentConnection:
             ):
                 continue
             try:
-                result = await self._transports[endpoint.binding].call(endpoint, call)
+                result = await (self._transports.get(endpoint.binding) or self._new_grpc()).call(
+                    endpoint, call
+                )
             except A2AError as error:
                 is_skipped = skips_untrusted and isinstance(error, UsageError)
                 if not (is_gone(error) or isinstance(error, WRONG_VERSION) or is_skipped):

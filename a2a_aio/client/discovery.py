@@ -157,3 +157,23 @@ def reachable(text: str, served_at: URL, http: Http) -> URL:
         return served_at.origin().join(url.relative())
     except ValueError:
         return base_of(served_at)
+
+
+def grpc_url(text: str, served_at: URL, has_tls: bool, http: Http) -> URL:
+    """A card's gRPC address as seen from here, with `https` for TLS and `http` for none.
+
+    The address is mostly `host:port`, which does not say. It is never less secure than the card.
+    """
+    scheme, _, address = text.strip().rpartition("://")
+    is_secure = has_tls or scheme in ("https", "grpcs") or served_at.scheme == "https"
+    try:
+        url = URL(f"//{address.lstrip('/')}")
+        host, port = url.host, url.explicit_port or (80 if scheme == "http" else 443)
+    except ValueError:
+        return served_at.origin()
+    if host and port == 443 and not scheme:
+        is_secure = True
+    url = URL.build(scheme="https" if is_secure else "http", host=host or "localhost", port=port)
+    if _names_its_own_machine(url, served_at) and not http.trusts(url):
+        return url.with_host(served_at.host or "localhost")
+    return url

@@ -48,7 +48,10 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     def check_body(self, body: bytes) -> None:
         if len(body) > self.max_body_bytes:
             raise self.body_too_large()
-        if nests_deeper(body, self.max_nesting):
+        self.check_nesting(body)
+
+    def check_nesting(self, json: bytes) -> None:
+        if nests_deeper(json, self.max_nesting):
             raise InvalidRequestError(
                 f"the request nests deeper than the limit of {self.max_nesting} levels "
                 "(max_nesting)"

@@ -9,6 +9,7 @@ from .model import Model
 CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 JSONRPC = "JSONRPC"
 REST = "HTTP+JSON"
+GRPC = "GRPC"
 # The extension by which a card says that its agent honours `Idempotency-Key`.
 IDEMPOTENCY = "urn:a2a-aio:idempotency-key:1"
 

@@ -100,6 +100,8 @@ def as_bytes(value: Any) -> Any:
     """Base64 text from a data URL, or bytes from the array of numbers that Node or Rust writes."""
     if type(value) is str:
         return value.split(";base64,")[-1] if value.startswith("data:") else value
+    if type(value) is bytes:
+        return value
     numbers: Any = value.get("data", as_list(value)) if type(value) is dict else value
     with suppress(TypeError, ValueError):
         # Java's bytes are signed.

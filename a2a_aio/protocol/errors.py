@@ -7,6 +7,10 @@ from typing import Any, ClassVar
 from .._util.errors import A2AError as A2AError
 from .._util.errors import UsageError as UsageError
 
+# How a google.rpc.ErrorInfo says that its `reason` names an error of A2A.
+ERROR_INFO_TYPE = "type.googleapis.com/google.rpc.ErrorInfo"
+ERROR_DOMAIN = "a2a-protocol.org"
+
 
 class TransportError(A2AError):
     """The peer could not be reached, or answered with an HTTP error and no A2A error."""

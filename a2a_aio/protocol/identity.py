@@ -19,6 +19,7 @@ SERVER_HEADER = "A2A-Server"
 _NAME = "a2a-aio"
 _HEARTBEAT = "heartbeatSeconds"
 _IN_MEMORY = "inMemory"
+_GRPC_TLS = "grpcTls"
 
 
 class OurServer(msgspec.Struct, frozen=True):
@@ -26,9 +27,15 @@ class OurServer(msgspec.Struct, frozen=True):
     heartbeat_seconds: float | None = None
     # Whether a restart forgets its tasks, and the idempotency keys that led to them.
     is_in_memory: bool = False
+    # A gRPC address has no scheme to say this.
+    has_grpc_tls: bool = False
 
     def extension(self) -> AgentExtension:
-        said = {_HEARTBEAT: self.heartbeat_seconds, _IN_MEMORY: self.is_in_memory}
+        said = {
+            _HEARTBEAT: self.heartbeat_seconds,
+            _IN_MEMORY: self.is_in_memory,
+            _GRPC_TLS: self.has_grpc_tls,
+        }
         params = {name: value for name, value in said.items() if value} or None
         return AgentExtension(SERVER_EXTENSION, f"This agent runs on {_NAME}.", params=params)
 
@@ -48,7 +55,8 @@ def our_server_in_card(card: AgentCard) -> OurServer | None:
     for extension in card.capabilities.extensions:
         if extension.uri == SERVER_EXTENSION:
             params = extension.params or {}
-            return OurServer(_seconds(params.get(_HEARTBEAT)), params.get(_IN_MEMORY) is True)
+            flags = params.get(_IN_MEMORY) is True, params.get(_GRPC_TLS) is True
+            return OurServer(_seconds(params.get(_HEARTBEAT)), *flags)
     return None
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from .errors import InvalidRequestError, ProtocolError
+from .errors import ERROR_DOMAIN, ERROR_INFO_TYPE, InvalidRequestError, ProtocolError
 from .operations import OPERATIONS
 from .reading import parse, without_lone_surrogates
 from .sse import escape_line_ends
@@ -73,13 +73,7 @@ def result_opening(request_id: RequestId) -> bytes:
 
 
 def error_details(error: ProtocolError) -> list[dict[str, Any]]:
-    return [
-        {
-            "@type": "type.googleapis.com/google.rpc.ErrorInfo",
-            "reason": error.reason,
-            "domain": "a2a-protocol.org",
-        }
-    ]
+    return [{"@type": ERROR_INFO_TYPE, "reason": error.reason, "domain": ERROR_DOMAIN}]
 
 
 def write_error(request_id: RequestId, error: ProtocolError, wire: Wire = V1) -> bytes:

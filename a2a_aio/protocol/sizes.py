@@ -10,6 +10,9 @@ from .wire import encode
 # Field names, and a message's role and the ids of its task.
 _MESSAGE_BYTES, _ARTIFACT_BYTES = 150, 30
 
+# The slowest upload that either side waits for.
+SLOWEST_BYTES_A_SECOND = 100_000
+
 
 def part_bytes(part: Part) -> int:
     """Plain text counts alone, since its chunks join up."""

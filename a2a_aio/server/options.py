@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypedDict
@@ -43,6 +44,11 @@ class Options(TypedDict, total=False):
     card_path: str | None
     versions: Iterable[str] | None
     tenant: str | None
+    grpc_port: int | None
+    grpc_host: str | None
+    grpc_address: str | None
+    grpc_certificate: Pem | None
+    grpc_key: Pem | None
     cors: Iterable[str] | None
     limits: Limits | None
     concurrency: int | None
@@ -62,6 +68,12 @@ def check_options(options: Options) -> None:
     concurrency = options.get("concurrency")
     if concurrency is not None and not (type(concurrency) is int and concurrency > 0):
         raise UsageError("`concurrency` must be a positive whole number, or None")
+    for name in ("grpc_host", "grpc_address", "grpc_certificate", "grpc_key"):
+        if options.get(name) and options.get("grpc_port") is None:
+            raise UsageError(f"`{name}` needs `grpc_port`")
+    address = options.get("grpc_address")
+    if address and not re.fullmatch(r"([\w.-]+|\[[\w:.]+\]):\d{1,5}", str(address), re.ASCII):
+        raise UsageError(f"`grpc_address` must be host:port, with no scheme, not {address!r}")
     for name in ("token_url", "extended_card"):
         if options.get(name) and isinstance(options.get("auth"), Public | None):
             raise UsageError(

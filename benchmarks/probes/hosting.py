@@ -24,6 +24,12 @@ def take_listener() -> socket.socket:
     return socket.socket(fileno=int(sys.argv[-1]))
 
 
+def take_port() -> int:
+    """For gRPC, which cannot serve a socket that it has not opened itself."""
+    with take_listener() as listener:
+        return listener.getsockname()[1]
+
+
 def serve_aiohttp(app: web.Application) -> None:
     web.run_app(
         app,

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from collections.abc import AsyncIterator
 
-from a2a_aio import Context, JWTValidator, create_app
+import uvloop
+
+from a2a_aio import A2AServer, Context, JWTValidator, create_app
 
 from . import script
-from .hosting import serve_aiohttp
+from .hosting import serve_aiohttp, take_port
 
 
 async def probe(ctx: Context) -> str | AsyncIterator[str]:
@@ -17,8 +20,15 @@ async def probe(ctx: Context) -> str | AsyncIterator[str]:
     return script.chunks(text) if script.asks_for_chunks(text) else script.echo(text)
 
 
+async def serve_grpc() -> None:
+    async with A2AServer(probe, name="Probe", grpc_port=take_port()):
+        await asyncio.Event().wait()
+
+
 if __name__ == "__main__":
     key = os.environ.get("PROBE_PUBLIC_KEY")
     auth = JWTValidator(public_key=key, audience="probe", required_scopes="send") if key else None
     interval = float(os.environ.get("PROBE_HEARTBEAT_SECONDS", 15))
+    if os.environ.get("PROBE_GRPC"):
+        uvloop.run(serve_grpc())
     serve_aiohttp(create_app(probe, name="Probe", auth=auth, heartbeat_interval=interval))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from uuid import uuid4
 
 import uvicorn
+import uvloop
 from a2a.helpers import new_task_from_user_message
 from a2a.server.agent_execution import AgentExecutor, RequestContext
 from a2a.server.events import EventQueue
@@ -15,7 +17,7 @@ from a2a.types import AgentCapabilities, AgentCard, AgentInterface, AgentSkill, 
 from starlette.applications import Starlette
 
 from . import script
-from .hosting import BACKLOG, RPC_PATH, take_listener
+from .hosting import BACKLOG, RPC_PATH, take_listener, take_port
 
 
 class Probe(AgentExecutor):
@@ -39,6 +41,18 @@ class Probe(AgentExecutor):
         await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
 
 
+async def serve_grpc(handler: DefaultRequestHandler) -> None:
+    import grpc
+    from a2a.server.request_handlers import GrpcHandler
+    from a2a.types.a2a_pb2_grpc import add_A2AServiceServicer_to_server
+
+    server = grpc.aio.server()
+    add_A2AServiceServicer_to_server(GrpcHandler(handler), server)
+    server.add_insecure_port(f"127.0.0.1:{take_port()}")
+    await server.start()
+    await server.wait_for_termination()
+
+
 if __name__ == "__main__":
     about = {"name": "Probe", "description": "Echoes, or streams numbered chunks."}
     card = AgentCard(
@@ -54,6 +68,8 @@ if __name__ == "__main__":
     )
     # The store's faster setting: by default it copies the task on every read and write.
     handler = DefaultRequestHandler(Probe(), InMemoryTaskStore(use_copying=False), card)
+    if os.environ.get("PROBE_GRPC"):
+        uvloop.run(serve_grpc(handler))
     config = uvicorn.Config(
         Starlette(routes=create_jsonrpc_routes(handler, RPC_PATH)),
         loop="uvloop",

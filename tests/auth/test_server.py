@@ -142,7 +142,7 @@ async def test_no_token_gets_a_bare_challenge_before_the_body_is_read(serve):
         {"scope": "read", "permissions": ["a2a.invoke"]},
         {"aud": ["waiter", "chef"], "iat": int(time.time()) + 2},
     ],
-    ids=str,
+    ids=["scope", "scp as a list", "scp as text", "permissions", "audiences and a fast clock"],
 )
 async def test_a_good_token_names_its_caller(start, granted):
     agent = await start(who, auth=validator())

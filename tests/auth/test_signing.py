@@ -202,6 +202,7 @@ async def signed_url(serve):
         port=port,
         url=f"http://127.0.0.1:{port}",
         signing_key=PRIVATE,
+        grpc_port=0,
         auth=JWTValidator(secret=SECRET, audience="chef"),
         extensions=[AgentExtension("urn:a", params=PARAMS)],
         extended_card=AgentCard(name="Chef, extended"),
@@ -217,7 +218,9 @@ async def test_the_server_signs_its_card_for_its_own_address(signed_url, http, h
     CardVerifier(PUBLIC).verify(json)
 
 
-@pytest.mark.parametrize("options", [{}, {"version": "0.3"}, {"binding": "HTTP+JSON"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"version": "0.3"}, {"binding": "HTTP+JSON"}, {"binding": "GRPC"}], ids=str
+)
 async def test_the_server_signs_its_extended_card(signed_url, options):
     async with A2AClient(
         signed_url, card_key=PUBLIC, auth_token=token("HS256"), **options

@@ -130,7 +130,9 @@ async def test_rest_calls_go_to_their_own_routes(aiohttp_server):
     assert (await call(target, target.get("a/b"))).text == "GET /v/tasks/a%2Fb?key=1"
 
 
-@pytest.mark.parametrize(("binding", "version"), [("GRPC", "1.0"), ("HTTP+JSON", "0.3")])
+@pytest.mark.parametrize(
+    ("binding", "version"), [("SOAP", "1.0"), ("GRPC", "0.3"), ("HTTP+JSON", "0.3")]
+)
 def test_other_bindings_are_refused(binding, version):
     with pytest.raises(UsageError, match="binding"):
         Target("http://127.0.0.1/", binding=binding, version=version)

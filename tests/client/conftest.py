@@ -1,4 +1,5 @@
 import ssl
+from contextlib import AsyncExitStack
 
 import aiohttp
 import pytest
@@ -7,19 +8,24 @@ import trustme
 from a2a_aio import A2AClient
 from a2a_aio.testing import Clock
 from tests.client.scripted import Scripted, ScriptedRest
+from tests.client.scripted_grpc import ScriptedGrpc
 
 
 @pytest.fixture
 async def new_peer(serve):
     async def start(kind=Scripted):
         peer = kind()
+        if kind is ScriptedGrpc:
+            await peer.server.start()
+            stack.push_async_callback(peer.server.stop, None)
         peer.url = (await serve(peer.app)).rstrip("/")
         return peer
 
-    return start
+    async with AsyncExitStack() as stack:
+        yield start
 
 
-@pytest.fixture(params=[Scripted, ScriptedRest], ids=["jsonrpc", "rest"])
+@pytest.fixture(params=[Scripted, ScriptedRest, ScriptedGrpc], ids=["jsonrpc", "rest", "grpc"])
 async def peer(request, new_peer):
     return await new_peer(request.param)
 

@@ -5,6 +5,7 @@ import json
 from collections import defaultdict
 from functools import partial
 
+import pytest
 from aiohttp import web
 
 from a2a_aio.protocol import rest
@@ -177,3 +178,9 @@ class ScriptedRest(Scripted):
     async def _route(self, name, request):
         params = await request.json() if request.body_exists else dict(request.query)
         return await self._answer(request, {"method": name, "params": params | request.match_info})
+
+
+# For tests of an HTTP response's bytes, status or headers, or of JSON that protobuf cannot hold.
+http_only = pytest.mark.parametrize(
+    "peer", [Scripted, ScriptedRest], ids=["jsonrpc", "rest"], indirect=True
+)

@@ -15,7 +15,7 @@ from tests.client.scripted import CARD, ScriptedRest, interface, message, task
 
 REST = interface("/rest", binding="HTTP+JSON")
 RPC, OLD_RPC = interface("/rpc"), interface("/old", "0.3")
-GRPC, OLD_REST = interface("/g", binding="GRPC"), interface("/rest", "0.3", "HTTP+JSON")
+OLD_GRPC, OLD_REST = interface("/g", "0.3", "GRPC"), interface("/rest", "0.3", "HTTP+JSON")
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ async def peer(new_peer):
 @pytest.mark.parametrize(
     ("offers", "given", "options", "path"),
     [
-        ([GRPC, REST, RPC], "", {}, "/rest/message:send"),
+        ([OLD_GRPC, REST, RPC], "", {}, "/rest/message:send"),
         ([RPC, REST], "", {}, "/rpc"),
         ([OLD_REST, OLD_RPC, REST], "", {}, "/old"),
         ([OLD_RPC, REST], "", {"version": "1.0"}, "/rest/message:send"),
@@ -66,7 +66,7 @@ async def test_the_card_decides_what_the_user_has_not(serve, offers, given, opti
 @pytest.mark.parametrize(
     ("offers", "options", "words"),
     [
-        ([GRPC, OLD_REST], {}, r"only GRPC 1.0, HTTP\+JSON 0.3; this needs JSONRPC, or HTTP"),
+        ([OLD_GRPC, OLD_REST], {}, r"only GRPC 0.3, HTTP\+JSON 0.3; this needs JSONRPC, or HTTP"),
         ([RPC], {"binding": "HTTP+JSON"}, r"only JSONRPC 1.0; this needs HTTP\+JSON 1.0"),
         ([REST], {"version": "0.3"}, "this needs JSONRPC$"),
     ],

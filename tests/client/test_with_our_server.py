@@ -28,13 +28,15 @@ async def cook(ctx):
 
 
 @pytest.fixture(
-    params=[{"version": "1.0"}, {"version": "0.3"}, {"binding": "HTTP+JSON"}],
-    ids=["1.0", "0.3", "rest"],
+    params=[{"version": "1.0"}, {"version": "0.3"}, {"binding": "HTTP+JSON"}, {"binding": "GRPC"}],
+    ids=["1.0", "0.3", "rest", "grpc"],
 )
 async def connect(request, serve):
     clients = []
 
     async def connect(handler, **options):
+        if request.param.get("binding") == "GRPC":
+            options["grpc_port"] = 0
         clients.append(A2AClient(await serve(handler, **options), **request.param))
         return clients[-1]
 
@@ -158,12 +160,12 @@ async def test_referenced_tasks_reach_the_handler(connect):
     assert (await client.send("b", reference_task_ids=[first.id])).text == "ba"
 
 
-@pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON"])
+@pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON", "GRPC"])
 async def test_a_tenant_and_extensions(serve, binding):
     async def tell(ctx):
         return " ".join([ctx.tenant, *ctx.extensions])
 
-    url = await serve(tell, extensions=["urn:a"])
+    url = await serve(tell, extensions=["urn:a"], grpc_port=0)
     async with (
         A2AClient(url, binding=binding, tenant="acme", extensions=["urn:a", "urn:b"]) as client,
         A2AClient(url, binding=binding, tenant="other") as other,

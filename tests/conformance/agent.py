@@ -60,6 +60,7 @@ def build(arguments=None):
     """The app and its port."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, default=9999)
+    parser.add_argument("--grpc-port", type=int)
     parser.add_argument("--versions", default="1.0,0.3", help="default: 1.0,0.3")
     for flag, meaning in {
         "--no-capabilities": "turn streaming and push notifications off",
@@ -90,6 +91,7 @@ def build(arguments=None):
         store="memory://",
         versions=flags.versions.split(","),
         input_modes=MODES,
+        grpc_port=flags.grpc_port,
         **options,
     )
     return app, flags.port

@@ -70,4 +70,4 @@ async def webhook(serve):
 @pytest.fixture
 async def our_url(serve):
     push = PushNotifications(allow_hosts=["127.0.0.1"])
-    return await serve(our_agent, name="Ours", heartbeat_interval=0.02, push=push)
+    return await serve(our_agent, name="Ours", heartbeat_interval=0.02, push=push, grpc_port=0)

@@ -4,11 +4,12 @@ import asyncio
 import socket
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
+import grpc
 import httpx
 import uvicorn
 from a2a.helpers import new_task_from_user_message, new_text_message, new_text_part
 from a2a.server.agent_execution import AgentExecutor
-from a2a.server.request_handlers import DefaultRequestHandler
+from a2a.server.request_handlers import DefaultRequestHandler, GrpcHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
 from a2a.server.tasks import (
     BasePushNotificationSender,
@@ -17,6 +18,7 @@ from a2a.server.tasks import (
     TaskUpdater,
 )
 from a2a.types import AgentCapabilities, AgentCard, AgentInterface
+from a2a.types.a2a_pb2_grpc import add_A2AServiceServicer_to_server
 from starlette.applications import Starlette
 
 WORDS = [f"word{number} " for number in range(20)]
@@ -85,9 +87,12 @@ async def asgi_server(make_app):
 async def sdk_agent(version="1.0", executor=None, binding="JSONRPC"):
     """Runs the agent on loopback, with a card that offers one interface, and gives its base URL."""
 
+    grpc_server = grpc.aio.server() if binding == "GRPC" else None
+    address = grpc_server and f"127.0.0.1:{grpc_server.add_insecure_port('127.0.0.1:0')}"
+
     def make_app(url):
         interface = AgentInterface(
-            url=f"{url}/rpc", protocol_binding=binding, protocol_version=version
+            url=address or f"{url}/rpc", protocol_binding=binding, protocol_version=version
         )
         card = AgentCard(
             name="Official",
@@ -112,11 +117,17 @@ async def sdk_agent(version="1.0", executor=None, binding="JSONRPC"):
             extended_agent_card=extended,
         )
         stack.push_async_callback(handler.aclose)
-        if binding == "JSONRPC":
+        if binding == "GRPC":
+            add_A2AServiceServicer_to_server(GrpcHandler(handler), grpc_server)
+            rpc = []
+        elif binding == "JSONRPC":
             rpc = create_jsonrpc_routes(handler, "/rpc", enable_v0_3_compat=version == "0.3")
         else:
             rpc = create_rest_routes(handler, path_prefix="/rpc")
         return Starlette(routes=[*create_agent_card_routes(card), *rpc])
 
     async with AsyncExitStack() as stack, asgi_server(make_app) as url:
+        if grpc_server:
+            await grpc_server.start()
+            stack.push_async_callback(grpc_server.stop, None)
         yield url

@@ -1,7 +1,8 @@
-"""The official SDK's client, on each of its HTTP transports, on our server."""
+"""The official SDK's client, on each of its transports, on our server."""
 
 import asyncio
 
+import grpc
 import httpx
 import pytest
 from a2a.client import (
@@ -44,8 +45,25 @@ from a2a_aio import JWTValidator
 from tests.auth.tokens import SECRET, token
 
 
+@pytest.fixture(params=["JSONRPC 1.0", "JSONRPC 0.3", "HTTP+JSON 1.0", "GRPC 1.0"])
+def offer(request):
+    return request.param
+
+
 @pytest.fixture
-async def connect(our_url, version, binding):
+async def open_channel():
+    channels = []
+
+    def open_channel(address):
+        channels.append(grpc.aio.insecure_channel(address))
+        return channels[-1]
+
+    yield open_channel
+    await asyncio.gather(*(channel.close() for channel in channels))
+
+
+@pytest.fixture
+async def connect(our_url, version, binding, open_channel):
     used = set()
 
     async def note(request):
@@ -58,7 +76,12 @@ async def connect(our_url, version, binding):
         del card.supported_interfaces[:]
         card.supported_interfaces.extend(offers)
         yield lambda **config: ClientFactory(
-            ClientConfig(httpx_client=http, supported_protocol_bindings=[binding], **config)
+            ClientConfig(
+                httpx_client=http,
+                supported_protocol_bindings=[binding],
+                grpc_channel_factory=open_channel,
+                **config,
+            )
         ).create(card)
     assert used <= {(version, binding == "JSONRPC")}
 
@@ -118,7 +141,7 @@ async def test_cancel_ends_a_subscription(connect):
     assert canceled.status.state == last.status_update.status.state == TaskState.TASK_STATE_CANCELED
 
 
-@pytest.mark.parametrize("offer", ["JSONRPC 1.0", "HTTP+JSON 1.0"])
+@pytest.mark.parametrize("offer", ["JSONRPC 1.0", "HTTP+JSON 1.0", "GRPC 1.0"])
 async def test_a_list(connect):
     client = connect(streaming=False)
     [reply] = await say(client, "ask")
@@ -189,6 +212,7 @@ async def test_errors(connect):
         await say(client, "four", task_id="absent")
 
 
+@pytest.mark.parametrize("offer", ["JSONRPC 1.0", "JSONRPC 0.3", "HTTP+JSON 1.0"])
 async def test_the_sdk_reads_our_schemes_and_gets_in_with_a_token(serve, version, binding):
     async def who(ctx):
         return ctx.caller.subject

@@ -11,10 +11,18 @@ from tests.interop.cutting_proxy import cutting_proxy
 from tests.interop.js_sdk import js_agent
 from tests.interop.sdk_agent import WORDS, sdk_agent
 
+OFFERS = ["JSONRPC 1.0", "JSONRPC 0.3", "HTTP+JSON 1.0"]
+SERVERS = [f"{offer} {sdk}" for sdk in ("python", "js") for offer in OFFERS] + ["GRPC 1.0 python"]
 
-@pytest.fixture(params=["python", "js"])
-async def sdk_url(request, version, binding, tmp_path):
-    is_js = request.param == "js"
+
+@pytest.fixture(params=SERVERS)
+def offer(request):
+    return request.param
+
+
+@pytest.fixture
+async def sdk_url(offer, version, binding, tmp_path):
+    is_js = offer.endswith("js")
     agent = js_agent(tmp_path, version, binding) if is_js else sdk_agent(version, binding=binding)
     async with agent as url:
         yield url
@@ -33,14 +41,17 @@ async def text_of(stream):
 
 
 @pytest.mark.parametrize("path", ["", "/rpc", "/.well-known/agent-card.json"])
-async def test_the_card_is_enough_to_call_it(sdk_url, path):
-    async with A2AClient(sdk_url + path) as client:
+async def test_the_card_is_enough_to_call_it(sdk_url, binding, path):
+    # A gRPC endpoint has no path.
+    async with A2AClient(
+        sdk_url + (path.replace("/rpc", "/") if binding == "GRPC" else path)
+    ) as client:
         assert (await client.get_agent_card()).name == "Official"
         task = await client.send("soup")
         assert task.text == (await client.get_task(task.id)).text == "Echo: soup"
 
 
-@pytest.mark.parametrize("offer", ["JSONRPC 1.0", "HTTP+JSON 1.0"])
+@pytest.mark.parametrize("offer", [each for each in SERVERS if "1.0" in each])
 async def test_a_list_follows_its_pages(client):
     tasks = [await client.send(text) for text in ("ask", "ask", "soup")]
     paused = await client.list_tasks(status="input-required", page_size=1)
@@ -123,6 +134,10 @@ async def test_errors(client):
 @pytest.mark.parametrize("away", [0.03, 0.5], ids=["still running", "finished meanwhile"])
 async def test_a_cut_stream_heals(sdk_url, our_url, version, binding, server, away):
     target, path = (sdk_url, "/rpc") if server == "official" else (our_url, "/a2a")
+    if binding == "GRPC":
+        async with A2AClient(target) as client:
+            offers = (await client.get_agent_card()).supported_interfaces
+        [target] = [f"http://{it.url}" for it in offers if it.protocol_binding == "GRPC"]
     async with (
         cutting_proxy(target) as (url, cut),
         A2AClient(url, rpc_path=path, version=version, binding=binding, timeout=20) as client,

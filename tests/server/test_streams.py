@@ -14,7 +14,7 @@ from aiohttp import web
 
 from a2a_aio import A2AServer, Limits
 from a2a_aio.engine.broadcast import Broadcast
-from a2a_aio.server.http import heartbeat
+from a2a_aio.server import heartbeat
 from tests.handlers import Held, interview
 from tests.wire import V03, Peer, briefs, json_rpc_only, streamed_text, until
 

@@ -310,10 +310,10 @@ async def test_only_a_durable_skill_outlives_its_process(serve, tmp_path):
     assert runs == {"lasting": 2, "plain": 1}
 
 
-@pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON"])
+@pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON", "GRPC"])
 async def test_a_scope_is_declared_and_enforced_on_every_turn(serve, http, binding):
     tokens = Tokens(required_scopes=["use"])
-    url = await serve(office(scopes=["admin"]), auth=tokens.validator)
+    url = await serve(office(scopes=["admin"]), auth=tokens.validator, grpc_port=0)
     admin, user = tokens.mint("ann", scopes=["use", "admin"]), tokens.mint("ann")
     request = {"order": "A1", "cents": 500}
     async with A2AClient(url, binding=binding, auth_token=user) as client:

@@ -15,6 +15,7 @@ from ...protocol.errors import A2AError, TransportError
 from ...protocol.identity import OurServer
 from ...protocol.model import Event
 from ...protocol.operations import Operation
+from ...protocol.sizes import SLOWEST_BYTES_A_SECOND
 from ...protocol.wire import Wire
 
 Headers = Mapping[str, str]
@@ -34,6 +35,8 @@ class Endpoint(msgspec.Struct, frozen=True):
     wire: Wire
     tenant: str | None = None
     binding: str = JSONRPC
+    # Whether it is the gRPC port of a host that is trusted, by that host's own card.
+    is_vouched_for: bool = False
 
 
 class Call(msgspec.Struct, gc=False):
@@ -57,6 +60,11 @@ class Call(msgspec.Struct, gc=False):
         """Starts the wait afresh."""
         if self.timer and self.silence_seconds:
             self.timer.seconds_left = self.silence_seconds + more_seconds
+
+    def allow_for_upload(self, size: int) -> None:
+        """An agent can say nothing until it has the whole request."""
+        if size > SLOWEST_BYTES_A_SECOND:
+            self.allow_silence(size / SLOWEST_BYTES_A_SECOND)
 
 
 class EventSource:

@@ -20,8 +20,12 @@ def describe(response: aiohttp.ClientResponse) -> str:
 
 
 def refusal(response: aiohttp.ClientResponse, summary: str) -> TransportError:
+    return refusal_with(response.status, summary, response.headers.get("Retry-After", ""))
+
+
+def refusal_with(status: int, summary: str, retry_after: str) -> TransportError:
     """A proxy's 503 may follow a request that got through; one that says when to retry does not."""
-    status, wait = response.status, _retry_after(response.headers.get("Retry-After", "").strip())
+    wait = _retry_after(retry_after.strip())
     did_nothing = status == 429 or (status == 503 and wait is not None)
     return TransportError(summary, status=status, retry_after=wait, did_nothing=did_nothing)
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import socket
 from base64 import b64encode
-from collections.abc import Awaitable, Iterable
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 import aiohttp
 from yarl import URL
@@ -82,8 +83,9 @@ def _extension_headers(extensions: Iterable[str]) -> dict[str, str]:
     return _checked(dict.fromkeys(EXTENSIONS_HEADERS, ",".join(uris))) if uris else {}
 
 
-def extensions_in(response: aiohttp.ClientResponse) -> frozenset[str]:
-    values = (value for name in EXTENSIONS_HEADERS for value in response.headers.getall(name, ()))
+def extensions_in(values_of: Callable[[str], Iterable[str]]) -> frozenset[str]:
+    """Takes a function that gives an answer's headers of one name."""
+    values = (value for name in EXTENSIONS_HEADERS for value in values_of(name.lower()))
     return frozenset(filter(None, map(str.strip, ",".join(values).split(","))))
 
 
@@ -102,8 +104,21 @@ class UsersHeaders(dict[str, str]):
         self.user = user
 
 
+class Reply(Protocol):
+    """What of an answer says whether to log in again."""
+
+    @property
+    def status(self) -> int: ...
+    @property
+    def headers(self) -> Mapping[str, str]: ...
+    def release(self) -> object: ...
+
+
+R = TypeVar("R", bound=Reply)
+
+
 class Http:
-    """Every request goes through `request`, the one place that attaches credentials."""
+    """Every request goes through `authorized`, the one place that attaches credentials."""
 
     def __init__(
         self,
@@ -135,6 +150,7 @@ class Http:
         if given.is_default_port():
             self._trusted.add(("https", given.host, 443))
         self._given_session = session
+        self.has_users_session = session is not None
         self._own_sessions = LoopSessions(_new_session)
         # aiohttp adds a session's own headers to every request, and we cannot take them off.
         self._session_is_private = session is not None and bool(session.headers or session.auth)
@@ -161,6 +177,16 @@ class Http:
         """`protocol` goes anywhere; `headers` are the user's."""
         if self.extension_headers and not is_card:
             protocol = {**protocol, **self.extension_headers}
+        send = partial(self._request, method, url, protocol, body, is_card)
+        return self.authorized(send, headers, is_card)
+
+    def authorized(
+        self,
+        send: Callable[[dict[str, str]], Awaitable[R]],
+        headers: Headers | None,
+        is_card: bool = False,
+    ) -> Awaitable[R]:
+        """Calls `send` with the private headers, and again if a new token would help."""
         private = self._private | _checked(headers) if headers else self._private
         user = headers.user if type(headers) is UsersHeaders else None
         if user and ("authorization" in private or self.login.credentials is None):
@@ -168,25 +194,21 @@ class Http:
                 "`on_behalf_of` needs a client with `credentials`, and with no token of its own"
             )
         if "authorization" in private or self.login.credentials is None:
-            return self._request(method, url, protocol, body, private, is_card)
-        return self._request_logged_in(method, url, protocol, body, private, is_card, user)
+            return send(private)
+        return self._logged_in(send, private, is_card, user)
 
-    async def _request_logged_in(
+    async def _logged_in(
         self,
-        method: str,
-        url: URL,
-        protocol: Headers,
-        body: bytes | None,
+        send: Callable[[dict[str, str]], Awaitable[R]],
         private: dict[str, str],
         is_card: bool,
         user: User | None,
-    ) -> aiohttp.ClientResponse:
+    ) -> R:
         login = self.login
         assert login.credentials is not None
 
-        def request(token: str) -> Awaitable[aiohttp.ClientResponse]:
-            headers = private | {"authorization": token} if token else private
-            return self._request(method, url, protocol, body, headers, is_card)
+        def request(token: str) -> Awaitable[R]:
+            return send(private | {"authorization": token} if token else private)
 
         # Cards are mostly public, and one may be what says where tokens come from.
         token = "" if is_card else await login.authorization(user)
@@ -201,14 +223,29 @@ class Http:
                 return await request(wider)
         return response
 
+    async def check_may_send(self, private: dict[str, str], url: URL, is_vouched_for: bool) -> None:
+        """For a binding that makes its own requests."""
+        if "authorization" in private:
+            await self.login.check(private["authorization"])
+        if private and not (is_vouched_for or self.trusts(url)):
+            raise self._untrusted(url)
+        if self._closed:
+            raise UsageError("the client is closed")
+
+    def _untrusted(self, url: URL) -> UsageError:
+        return UsageError(
+            f"the agent points to {url.origin()}, but credentials and headers go only to "
+            f"{self.url.origin()}; add it to trusted_origins if it is the agent's"
+        )
+
     async def _request(
         self,
         method: str,
         url: URL,
         protocol: Headers,
         body: bytes | None,
-        private: dict[str, str],
         is_card: bool,
+        private: dict[str, str],
     ) -> aiohttp.ClientResponse:
         if "authorization" in private:
             await self.login.check(private["authorization"])
@@ -217,13 +254,11 @@ class Http:
             if (private or self._session_is_private) and (redirects or not self.trusts(url)):
                 # A card is public, so it can be fetched from elsewhere without them.
                 if not is_card or self._session_is_private:
+                    if not redirects:
+                        raise self._untrusted(url)
                     raise UsageError(
                         f"the agent redirects to {shown(url)}, and credentials and headers never "
                         "follow a redirect; call that URL if it is the agent's"
-                        if redirects
-                        else f"the agent points to {url.origin()}, but credentials and headers go "
-                        f"only to {self.url.origin()}; add it to trusted_origins if it is the "
-                        "agent's"
                     )
                 sent = dict(protocol)
             if self._closed or (self._given_session and self._given_session.closed):

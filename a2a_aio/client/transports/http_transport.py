@@ -13,9 +13,6 @@ from .http import Http, extensions_in
 from .responses import Form, read_result
 from .sse import open_events
 
-# An agent can say nothing until it has the whole request.
-_SLOWEST_BYTES_A_SECOND = 100_000
-
 
 class HttpTransport(ABC):
     form: ClassVar[Form]
@@ -26,15 +23,10 @@ class HttpTransport(ABC):
     @abstractmethod
     def request(self, endpoint: Endpoint, call: Call) -> Awaitable[ClientResponse]: ...
 
-    @staticmethod
-    def _allow_for_upload(call: Call, body: bytes) -> None:
-        if len(body) > _SLOWEST_BYTES_A_SECOND:
-            call.allow_silence(len(body) / _SLOWEST_BYTES_A_SECOND)
-
     async def call(self, endpoint: Endpoint, call: Call) -> Any:
         response = await self.request(endpoint, call)
         if self._http.extension_headers:
-            call.active_extensions = extensions_in(response)
+            call.active_extensions = extensions_in(lambda name: response.headers.getall(name, ()))
         if call.operation.streams:
             return await open_events(response, self.form, call)
         return await read_result(response, self.form, call)

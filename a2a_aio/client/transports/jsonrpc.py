@@ -43,7 +43,7 @@ class JsonRpcTransport(HttpTransport):
         if endpoint.tenant and wire is V1:
             params = msgspec.structs.replace(params, tenant=endpoint.tenant)
         body = _body(wire.method(operation), wire.write(params))
-        self._allow_for_upload(call, body)
+        call.allow_for_upload(len(body))
         protocol = _protocol_headers(wire.version, SSE if operation.streams else JSON) | call.added
         return self._http.request("POST", endpoint.url, protocol, body, call.headers)
 

@@ -72,7 +72,7 @@ class RestTransport(HttpTransport):
             url, body = under(endpoint.url, path), None
             if method == "POST":
                 protocol["content-type"], body = MEDIA_TYPE, encode(params)
-                self._allow_for_upload(call, body)
+                call.allow_for_upload(len(body))
             else:
                 url = url.extend_query(_query(params, template))
         except UsageError:

@@ -2,32 +2,45 @@
 
 from __future__ import annotations
 
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
+
 from ..._util.arguments import listed, url_path
+from ..._util.extras import extra
 from ...engine.context import Handler
 from ...protocol.card import IDEMPOTENCY
+from ...protocol.errors import UsageError
 from ...protocol.identity import SERVER_HEADER, OurServer
+from ...protocol.wire import V1
 from ...skills import skill_set_of
 from ...stores import is_in_memory
 from ..card import build_card, extensions_of, with_complete_skills, with_security
 from ..handler import RequestHandler
+from ..heartbeat import Heartbeat
 from ..options import Options, seconds_of
 from ..skill_checks import with_typed_skills
 from .connections import Connections
 from .discovery import Cards, base_of
 from .gate import Gate
 from .headers import origins_of
-from .heartbeat import Heartbeat
+
+if TYPE_CHECKING:
+    from ..grpc.listener import Listener
 
 
 class HttpAgent:
-    """Owns a request handler, and what HTTP puts around it: a gate, cards and connections."""
+    """Owns a request handler, and what stands around it: a gate, cards, connections, gRPC."""
 
     def __init__(self, handler: Handler, options: Options) -> None:
         extensions = extensions_of(options)
         self.heartbeat_interval = seconds_of(
             "heartbeat_interval", options.get("heartbeat_interval", 15)
         )
-        server = OurServer(self.heartbeat_interval, is_in_memory(options.get("store")))
+        self._identity = server = OurServer(
+            self.heartbeat_interval,
+            is_in_memory(options.get("store")),
+            has_grpc_tls=bool(options.get("grpc_certificate")),
+        )
         self.stream_headers = {SERVER_HEADER: server.header()}
         card, url = build_card(handler, options, extensions, server), options.get("url")
         self.rpc_path = url_path(options.get("rpc_path", "/a2a")) or "/"
@@ -35,11 +48,17 @@ class HttpAgent:
         self.origins = origins_of(listed(options.get("cors")))
         base_url = base_of(url, self.rpc_path) if url else None
         urls = [*listed(url), *(interface.url for interface in card.supported_interfaces)]
+        # A gRPC address has no scheme.
+        urls = [
+            each if "//" in each else f"//{each}"
+            for each in urls + listed(options.get("grpc_address"))
+        ]
         self.gate = Gate(options.get("auth"), urls, self.origins)
         card = with_security(card, self.gate.validator, options.get("token_url"))
         if skill_set := skill_set_of(handler):
             card = with_complete_skills(with_typed_skills(card, skill_set))
         self.handler = RequestHandler(handler, options, card, self.gate.is_open)
+        self.grpc = None if options.get("grpc_port") is None else self._grpc_listener(options)
         self.cards = Cards(
             card,
             self.handler.checks,
@@ -47,9 +66,17 @@ class HttpAgent:
             self.rpc_path,
             options.get("signing_key"),
             host_passes_keys=any(each.uri == IDEMPOTENCY for each in extensions),
+            grpc_address=self.grpc.address_beside if self.grpc else None,
         )
         self.heartbeat = Heartbeat()
         self.connections = Connections(self.handler.limits)
+
+    def _grpc_listener(self, options: Options) -> Listener:
+        if V1 not in self.handler.checks.wires:
+            raise UsageError("gRPC is served in A2A 1.0 only, which `versions` leaves out")
+        with extra("grpc"):
+            from ..grpc.listener import Listener
+        return Listener(options)
 
     async def start(self, heartbeat: Heartbeat) -> None:
         await self.handler.start(self.prefix)
@@ -57,8 +84,29 @@ class HttpAgent:
         self.connections.is_draining = False
         self.heartbeat = heartbeat
 
+    async def open_grpc(self) -> None:
+        if self.grpc:
+            from ..grpc.service import Service
+
+            admit, finish_card = self.gate.admit_grpc, self.cards.for_grpc_call
+            await self.grpc.open(
+                Service(self.handler, admit, finish_card, self.heartbeat, self._identity)
+            )
+            self.cards.forget()
+
+    async def drain(self) -> None:
+        """Takes no new work, and gives running tasks the grace period."""
+        self.connections.drain()
+        if self.grpc:
+            self.grpc.drain()
+        if engine := self.handler.running_engine:
+            await engine.drain()
+
     async def stop(self) -> None:
-        try:
-            await self.handler.stop()
-        finally:
-            await self.gate.close()
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self.gate.close)
+            stack.push_async_callback(self.handler.stop)
+            if self.grpc:
+                # Its callers get their last answers while the store is still open.
+                stack.push_async_callback(self.grpc.close)
+                await self.drain()

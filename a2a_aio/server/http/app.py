@@ -21,6 +21,7 @@ from ...protocol.card import CARD_PATHS, AgentCard
 from ...protocol.errors import UsageError
 from ...stores.memory import MemoryStore
 from ..default_auth import with_default_auth
+from ..heartbeat import Heartbeat
 from ..options import Options, check_options, seconds_of
 from . import embedded
 from .agent import HttpAgent
@@ -29,7 +30,6 @@ from .exchange import route_handler
 from .header_size import allow_large_headers
 from .headers import AddedHeaders
 from .health import health_routes
-from .heartbeat import Heartbeat
 from .rest import rest_routes
 from .rpc import RpcExchange
 
@@ -53,6 +53,11 @@ class A2AServer:
     def card(self) -> AgentCard:
         """The card, to serve from a route of your own. It has interfaces if `url` is set."""
         return self._agent.cards.for_host()
+
+    @property
+    def grpc_port(self) -> int | None:
+        """With `grpc_port=0`, it is the port that was picked, once the agent has started."""
+        return self._agent.grpc.port if self._agent.grpc else None
 
     def setup(self, app: web.Application, *, prefix: str = "", routes: bool = True) -> None:
         """Starts and stops with `app`, and adds the agent's routes to it under `prefix`."""
@@ -146,6 +151,9 @@ class _Host:
             )
         if endpoint and endpoint in self._endpoints:
             raise UsageError(f"two agents of this app answer at {endpoint}; give each a `prefix`")
+        port = server.grpc_port
+        if port and any(other.grpc_port == port for other in self.servers.values()):
+            raise UsageError(f"two agents of this app have the `grpc_port` {port}")
         self.servers[server.namespace] = server
         self._endpoints.add(endpoint)
 
@@ -157,6 +165,7 @@ class _Host:
             for server in self.servers.values():
                 await server._agent.start(heartbeat)
                 stack.push_async_callback(server._agent.stop)
+                await server._agent.open_grpc()
             self._stack = stack.pop_all()
 
     async def stop(self) -> None:
@@ -175,15 +184,16 @@ class _Host:
     async def run(self, app: web.Application) -> AsyncIterator[None]:
         if supervisor := current_supervisor():
             self._prepare_worker(supervisor)
+        for agent in (server._agent for server in self.servers.values() if server._agent.grpc):
+            # The router of a sub-app is frozen by now, and its parent's middlewares are unknown.
+            is_behind_host = app.router.frozen or not agent.cards.has_routes
+            agent.gate.check_no_guard_is_bypassed(bool(app.middlewares), is_behind_host)
         await self.start()
         yield
         await self.stop()
 
     async def drain(self, app: web.Application) -> None:
-        for server in self.servers.values():
-            server._agent.connections.drain()
-        engines = (server._agent.handler.running_engine for server in self.servers.values())
-        await asyncio.gather(*(engine.drain() for engine in engines if engine))
+        await asyncio.gather(*(server._agent.drain() for server in self.servers.values()))
         await self._heartbeat.cut_stragglers()
 
 

@@ -17,7 +17,7 @@ from yarl import URL
 
 from ..._util.urls import is_unspecified_host, web_url
 from ...protocol import v03
-from ...protocol.card import JSONRPC, REST, AgentCard, AgentCardSignature, AgentInterface
+from ...protocol.card import GRPC, JSONRPC, REST, AgentCard, AgentCardSignature, AgentInterface
 from ...protocol.errors import UsageError
 from ...protocol.wire import V03, V1, VERSION_HEADER, encode, minor_version
 from ..capabilities import CapabilityChecks
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _HOST = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::\d{1,5})?", re.ASCII)
 _PATH = re.compile(r"(?:/[\w.~%-]+)+", re.ASCII)
 _VARY = f"{VERSION_HEADER}, Forwarded, X-Forwarded-Host, X-Forwarded-Proto, X-Forwarded-Prefix"
-_OFFERS = ((JSONRPC, V1), (REST, V1), (JSONRPC, V03))
+_OFFERS = ((JSONRPC, V1), (REST, V1), (GRPC, V1), (JSONRPC, V03))
 
 
 def base_of(url: str, rpc_path: str) -> str:
@@ -85,6 +85,7 @@ class Cards:
         signing_key: Pem | None,
         *,
         host_passes_keys: bool,
+        grpc_address: Callable[[str | None], str | None] | None,
     ) -> None:
         # Whether the developer has declared that a route of their own hands us its headers.
         self.host_passes_keys = host_passes_keys
@@ -95,6 +96,7 @@ class Cards:
         self._checks = checks
         self._base_url = base_url
         self._rpc_path = rpc_path
+        self._grpc_address = grpc_address
         self._modified = formatdate(time.time(), usegmt=True)
         self._render = lru_cache(maxsize=32)(self._render_afresh)
         self._sign = None if signing_key is None else _signer(signing_key)
@@ -106,18 +108,33 @@ class Cards:
             # A card that cannot be signed fails now, and not at its first request.
             self._render(base_url, V03 in checks.wires)
 
-    def _placed(self, card: AgentCard, url: str, bindings: tuple[str, ...]) -> AgentCard:
-        """With the interfaces that it lists, or else with ours. A configured `url` wins."""
+    def forget(self) -> None:
+        """For when an address has changed."""
+        self._for_host.clear()
+        self._render.cache_clear()
+
+    def _placed(self, card: AgentCard, url: str | None, bindings: tuple[str, ...]) -> AgentCard:
+        """With the interfaces that it lists, or else with ours. A configured `url` wins.
+
+        A gRPC port is always listed, if the card's readers can reach it.
+        """
         checks = self._checks
-        interfaces = [
-            replace(each, url=url) if self._base_url and each.protocol_binding in bindings else each
-            for each in card.supported_interfaces
-        ] or [
-            AgentInterface(url, binding, wire.version, checks.tenant if wire is V1 else None)
+        addresses: dict[str, str | None] = dict.fromkeys(bindings, url)
+        addresses[GRPC] = self._grpc_address(url) if self._grpc_address else None
+        ours = [
+            AgentInterface(address, binding, wire.version, checks.tenant if wire is V1 else None)
             for binding, wire in _OFFERS
-            if wire in checks.wires and binding in bindings
+            if wire in checks.wires and (address := addresses.get(binding))
         ]
-        return replace(card, supported_interfaces=interfaces)
+        listed = [
+            replace(each, url=url)
+            if url and self._base_url and each.protocol_binding in bindings
+            else each
+            for each in card.supported_interfaces
+        ]
+        if listed and all(each.protocol_binding != GRPC for each in listed):
+            listed += [each for each in ours if each.protocol_binding == GRPC]
+        return replace(card, supported_interfaces=listed or ours)
 
     def _at_our_routes(self, card: AgentCard, base_url: str) -> AgentCard:
         return self._placed(card, base_url + self._rpc_path, (JSONRPC, REST))
@@ -125,7 +142,7 @@ class Cards:
     def _at_hosts_route(self, card: AgentCard, url: str | None) -> AgentCard:
         """Such a route speaks only JSON-RPC."""
         card = for_hosts_route(card, self.host_passes_keys)
-        return self._placed(card, url, (JSONRPC,)) if url else card
+        return self._placed(card, url, (JSONRPC,))
 
     def _for_request(self, card: AgentCard, request: web.Request | None) -> AgentCard:
         if self._base_url:
@@ -149,6 +166,12 @@ class Cards:
     def for_call(self, card: AgentCard, request: web.Request | None) -> AgentCard:
         """An extended card, for the address at which its request came in."""
         return self._signed(self._for_request(card, request), V03 in self._checks.wires)
+
+    def for_grpc_call(self, card: AgentCard) -> AgentCard:
+        """An extended card. A gRPC call does not say where the agent's HTTP routes are."""
+        base_url = self._base_url if self.has_routes else None
+        card = self._at_our_routes(card, base_url) if base_url else self._placed(card, None, ())
+        return self._signed(card, serves_03=False)
 
     def for_host(self) -> AgentCard:
         """The public card, signed as its own JSON, which has no fields of 0.3."""

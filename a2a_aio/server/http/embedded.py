@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import AsyncGenerator, Mapping
 from json import dumps
 from time import monotonic
@@ -14,14 +13,13 @@ from multidict import CIMultiDict
 
 from ...auth.caller import Caller
 from ...engine.broadcast import Reader
-from ...engine.limits import Limits
 from ...protocol.card import IDEMPOTENCY
-from ...protocol.errors import InternalError, ParseError, UsageError
+from ...protocol.errors import ParseError, UsageError
 from ...protocol.sse import SSE
 from ...protocol.wire import encode
 from ..capabilities import Headers
+from ..puller import Puller
 from .agent import HttpAgent
-from .heartbeat import OpenResponse, beat_event
 from .rpc import RpcExchange
 
 Body = Mapping[str, Any] | bytes
@@ -128,7 +126,12 @@ async def stream_rpc_events(
     if not isinstance(answer, Reader):
         yield _decode(answer)
         return
-    puller = _Puller(answer, request, interval, agent.handler.limits)
+    puller = Puller(
+        answer,
+        interval,
+        agent.handler.limits,
+        is_gone=lambda: request is not None and request.transport is None,
+    )
     envelope = exchange.envelope()
     agent.heartbeat.add(puller)
     try:
@@ -141,49 +144,3 @@ async def stream_rpc_events(
     finally:
         agent.heartbeat.responses.discard(puller)
         answer.close()
-
-
-class _Puller(OpenResponse):
-    """A reader whose consumer asks for events, where a socket has them written to it."""
-
-    def __init__(
-        self, reader: Reader, request: web.Request | None, interval: float | None, limits: Limits
-    ) -> None:
-        super().__init__(interval)
-        self.problem: InternalError | None = None
-        self.taken = self._opened = monotonic()
-        self._reader = reader
-        self._request = request
-        self._limits = limits
-        self._beat: bytes | None = None
-        self._stirred = asyncio.Event()
-        reader.wake = self._stirred.set
-
-    async def next(self) -> bytes | None:
-        while not self.problem:
-            lines, self._beat = self._reader.take() or self._beat, None
-            if lines:
-                self.due = monotonic() + self.interval
-            if lines or self._reader.has_ended:
-                return lines
-            self._stirred.clear()
-            await self._stirred.wait()
-        return None
-
-    def beat(self) -> None:
-        self._beat = beat_event(self._reader, monotonic() - self._opened)
-        self._stirred.set()
-
-    def check(self, now: float) -> None:
-        lag, limits = self._reader.lag_bytes, self._limits
-        if not lag:
-            self.taken = now
-        is_gone = self._request is not None and self._request.transport is None
-        is_stuck = now - self.taken > limits.reader_stall_seconds
-        if is_gone or is_stuck or lag > limits.max_reader_lag_bytes:
-            self.cut()
-
-    def cut(self) -> None:
-        self.problem = InternalError("the stream's reader fell behind; subscribe again")
-        self._reader.close()
-        self._stirred.set()

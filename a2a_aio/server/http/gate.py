@@ -5,7 +5,8 @@ from __future__ import annotations
 import inspect
 import logging
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 from aiohttp import hdrs, web
 
@@ -34,9 +35,13 @@ _HTTP_ERRORS: dict[int, type[web.HTTPException]] = {
 }
 
 
-def _is_local(request: web.Request, origins: Collection[str] = ()) -> bool:
+# Says whether a request is from our own user, given the origins whose pages may call.
+LocalCheck = Callable[[Any, Collection[str]], bool]
+
+
+def _is_local(check: LocalCheck, request: Any, origins: Collection[str] = ()) -> bool:
     try:
-        return is_local_caller(request, origins)
+        return check(request, origins)
     except OSError as error:
         # Not a 403, since the cause may pass: the process may only be out of file descriptors.
         logger.error("Neither netlink nor /proc/net/tcp says which user is calling: %s", error)
@@ -79,10 +84,10 @@ class Gate:
         if self.validator:
             await self.validator.close()
 
-    async def admit(self, request: web.Request) -> Caller:
+    async def admit(self, request: web.Request, check: LocalCheck = is_local_caller) -> Caller:
         """Raises `HttpRefusal`, or an HTTP error from the user's own function."""
         if self._authenticator is None:
-            if self.is_open or _is_local(request, self._origins):
+            if self.is_open or _is_local(check, request, self._origins):
                 return ANONYMOUS
             raise HttpRefusal(403, _LOCAL_ONLY)
         try:
@@ -99,9 +104,26 @@ class Gate:
         except Exception as error:
             raise self._refusal_for(error) from None
         has_credentials = hdrs.AUTHORIZATION in request.headers
-        if self._excuses_loopback and not has_credentials and _is_local(request):
+        if self._excuses_loopback and not has_credentials and _is_local(check, request):
             return ANONYMOUS
         raise self._refusal_of_strangers()
+
+    async def admit_grpc(self, request: Any) -> Caller:
+        """Takes what the gRPC binding has in place of aiohttp's request."""
+        try:
+            return await self.admit(request, type(request).is_local)
+        except web.HTTPException as refusal:
+            status = refusal.status if refusal.status in _HTTP_ERRORS else 403
+            raise HttpRefusal(status, refusal.reason) from None
+
+    def check_no_guard_is_bypassed(self, has_middlewares: bool, is_behind_host: bool) -> None:
+        """A gRPC call meets no middleware or route, and those may be all that guards an agent."""
+        if self._authenticator is None and (has_middlewares or (is_behind_host and self.is_public)):
+            raise UsageError(
+                "gRPC calls do not pass the middlewares or routes of the app, which may be what "
+                "guards this agent; give it a validator or a function as `auth=`. To let anyone "
+                'in, the function returns `Caller("")`'
+            )
 
     async def _admit_by_headers(self, headers: Mapping[str, str]) -> Caller:
         validator = self.validator

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from ...engine.budget import Reservation
 from .agent import HttpAgent
-from .heartbeat import SocketResponse
+from .socket_response import SocketResponse
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from aiohttp import HttpVersion11, web
 
-from .heartbeat import OpenResponse
+from ..heartbeat import OpenResponse
 
 
 class Padding(OpenResponse):

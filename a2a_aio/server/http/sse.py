@@ -16,8 +16,9 @@ from ...engine.broadcast import Reader, Superseded
 from ...engine.budget import Reservation
 from ...engine.limits import Limits
 from ...protocol.errors import A2AError
+from ..heartbeat import beat_event
 from .agent import HttpAgent
-from .heartbeat import SocketResponse, beat_event
+from .socket_response import SocketResponse
 
 _NEWLINE = ord("\n")
 

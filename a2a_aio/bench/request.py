@@ -1,0 +1,14 @@
+"""A request that is encoded before any clock starts."""
+
+from __future__ import annotations
+
+import msgspec
+
+from ..protocol.operations import Operation
+
+
+class Request(msgspec.Struct, frozen=True, gc=False):
+    operation: Operation
+    # All of an HTTP request, or the message of a gRPC call.
+    data: bytes
+    binding: str

@@ -1,0 +1,216 @@
+"""Translates each gRPC call for the request handler."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from time import monotonic
+from typing import Any, NoReturn
+
+import grpc
+import msgspec
+
+from ..._util.observer import Activity, observed, outcome_of
+from ..._util.timeouts import PeerTimeout
+from ...auth.caller import Caller
+from ...engine.broadcast import Reader, Superseded
+from ...engine.budget import Reservation
+from ...engine.call import Call
+from ...protocol import operations
+from ...protocol.card import AgentCard
+from ...protocol.errors import (
+    HttpRefusal,
+    InternalError,
+    InvalidAgentResponseError,
+    InvalidRequestError,
+    VersionNotSupportedError,
+)
+from ...protocol.identity import SERVER_HEADER, OurServer
+from ...protocol.operations import Operation
+from ...protocol.protobuf.codec import EventWriter, read, write
+from ...protocol.protobuf.schema import METHODS, SERVICE
+from ...protocol.protobuf.status import EMPTY_HEARTBEATS_HEADER, STATUS_TRAILER, write_status
+from ...protocol.sizes import SLOWEST_BYTES_A_SECOND
+from ...protocol.wire import EXTENSIONS_HEADERS, V1, VERSION_HEADER, encode
+from ..handler import RequestHandler
+from ..heartbeat import Heartbeat
+from ..puller import Puller
+from .request import GrpcRequest
+
+# An error travels in trailers, twice, and clients refuse those at about 8 KiB.
+_MAX_MESSAGE_BYTES = 1500
+# protobuf reads no message that nests deeper.
+_DEEPEST_NESTING = 100
+# Where gRPC's own meaning of a status is closer than the one that REST's errors give.
+_CODES = {408: "DEADLINE_EXCEEDED", 413: "RESOURCE_EXHAUSTED"}
+
+
+class Service(msgspec.Struct):
+    """What the gRPC binding needs of its agent."""
+
+    handler: RequestHandler
+    admit: Callable[[GrpcRequest], Awaitable[Caller]]
+    # Gives an extended card its addresses and signatures.
+    finish_card: Callable[[AgentCard], AgentCard]
+    heartbeat: Heartbeat
+    identity: OurServer
+    listens_at: tuple[str, int] = ("", 0)
+
+    def rpc_handler(self) -> grpc.GenericRpcHandler:
+        """Each method is declared to take a stream, which is the same on the wire.
+
+        gRPC would otherwise read a request's whole message before its caller has been checked.
+        """
+        methods: dict[str, Any] = {
+            operation.name: (
+                grpc.stream_stream_rpc_method_handler
+                if operation.streams
+                else grpc.stream_unary_rpc_method_handler
+            )(partial(self._respond, operation))
+            for operation in METHODS
+        }
+        return grpc.method_handlers_generic_handler(SERVICE, methods)
+
+    async def _respond(self, operation: Operation, _: object, context: Any) -> bytes | None:
+        exchange, handler = _Exchange(self, operation, context), self.handler
+        if handler.observers:
+            headers = exchange.request.headers
+            activity = Activity("request", handler.namespace, operation.name, headers=headers)
+            with observed(handler.observers, activity):
+                outcome = await exchange.run()
+                if isinstance(outcome, Exception):
+                    activity.outcome = outcome_of(outcome)
+        else:
+            outcome = await exchange.run()
+        if isinstance(outcome, Exception):
+            await exchange.fail(outcome)
+        return outcome
+
+
+class _Exchange:
+    """One call and its answer."""
+
+    __slots__ = ("_context", "_metadata", "_operation", "_service", "memory", "request")
+
+    def __init__(self, service: Service, operation: Operation, context: Any) -> None:
+        self.request = GrpcRequest(context, METHODS[operation].path, service.listens_at)
+        self.memory = Reservation(service.handler.memory)
+        self._service = service
+        self._operation = operation
+        self._context = context
+        self._metadata: list[tuple[str, str]] = []
+
+    async def run(self) -> bytes | Exception | None:
+        """The answer, or the error to end with. None for a stream that has ended well."""
+        handler = self._service.handler
+        try:
+            if not isinstance(begun := await self._begin(), Reader):
+                return begun
+            activity = Activity("stream", handler.namespace, self._operation.name)
+            with observed(handler.observers, activity):
+                return await self._stream(begun)
+        finally:
+            self.memory.release()
+
+    async def _begin(self) -> bytes | Reader | Exception:
+        handler, operation = self._service.handler, self._operation
+        caller, params, began = None, None, monotonic()
+        try:
+            caller = await self._service.admit(self.request)
+            params = await self._read()
+            call = handler.checks.call(caller, V1, params.tenant, self.request.headers, self.memory)
+            if call.extensions:
+                activated = ", ".join(sorted(call.extensions))
+                self._metadata.append((EXTENSIONS_HEADERS[0].lower(), activated))
+            if operation.streams:
+                return await handler.open(operation, params, call)
+            return await self._answer(params, call)
+        except Exception as error:
+            handler.note_refusal(error, operation, params, caller, began)
+            return error
+
+    async def _read(self) -> Any:
+        handler, operation = self._service.handler, self._operation
+        checks, limits = handler.checks, handler.limits
+        version = self.request.headers.get(VERSION_HEADER)
+        if version and checks.check_version(version) is not V1:
+            raise VersionNotSupportedError("this agent serves A2A 0.3 over JSON-RPC only")
+        checks.check_offered(operation)
+        # gRPC gives a message only once it is whole, so an upload has one limit for all of it.
+        seconds = limits.upload_stall_seconds + limits.max_body_bytes / SLOWEST_BYTES_A_SECOND
+        try:
+            async with PeerTimeout(seconds):
+                body = await self._context.read()
+        except TimeoutError:
+            problem = "the request's message did not come in time (upload_stall_seconds)"
+            raise HttpRefusal(408, problem, code=InvalidRequestError.code) from None
+        if not isinstance(body, bytes):
+            raise InvalidRequestError("the call has no message, or one past max_body_bytes")
+        await self.memory.reserve(len(body))
+        params = read(body, METHODS[operation].request)
+        if limits.max_nesting < _DEEPEST_NESTING:
+            limits.check_nesting(encode(params))
+        return params
+
+    async def _answer(self, params: Any, call: Call) -> bytes:
+        operation = self._operation
+        result = await self._service.handler.answer(operation, params, call)
+        if operation is operations.EXTENDED_CARD:
+            result = self._service.finish_card(result)
+        if self.memory.held:
+            await self.memory.give_way()
+        if self._metadata:
+            await self._context.send_initial_metadata(self._metadata)
+        try:
+            return write(result, METHODS[operation].response)
+        except ValueError as error:
+            raise _unwritable(error) from error
+
+    async def _stream(self, reader: Reader) -> Exception | None:
+        """Writes the events, and gives the error that ends them, if one does."""
+        service, context, writer = self._service, self._context, EventWriter()
+        puller = Puller(
+            reader,
+            service.identity.heartbeat_seconds,
+            service.handler.limits,
+            has_empty_beats=EMPTY_HEARTBEATS_HEADER in self.request.headers,
+        )
+        service.heartbeat.add(puller)
+        try:
+            mark = SERVER_HEADER.lower(), service.identity.header()
+            await context.send_initial_metadata([*self._metadata, mark])
+            while (lines := await puller.next()) is not None:
+                for line in lines.split(b"\n"):
+                    puller.taken = monotonic()
+                    await context.write(line and writer.write(line))
+                self.memory.release()
+        except ValueError as error:
+            return _unwritable(error)
+        except grpc.aio.BaseError:
+            # The caller has gone.
+            return None
+        finally:
+            service.heartbeat.responses.discard(puller)
+            reader.close()
+        if cut := puller.problem or (isinstance(reader.error, Superseded) and reader.error):
+            # This is how gRPC reports a cut connection, after which callers subscribe again.
+            message = service.handler.for_caller(cut).message
+            return HttpRefusal(503, message, code=InternalError.code)
+        return reader.error
+
+    async def fail(self, cause: Exception) -> NoReturn:
+        error = self._service.handler.for_caller(cause)
+        code = grpc.StatusCode[_CODES.get(error.http_status, error.rpc_status)]
+        whole = error.message.encode(errors="replace")
+        message = whole[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
+        headers = error.headers if isinstance(error, HttpRefusal) else {}
+        trailers: list[tuple[str, str | bytes]] = [
+            (STATUS_TRAILER, write_status(code.value[0], message, error.reason)),
+            *((name.lower(), value) for name, value in headers.items()),
+        ]
+        await self._context.abort(code, message, trailers)
+        raise AssertionError("gRPC's abort always raises")
+
+
+def _unwritable(error: ValueError) -> InvalidAgentResponseError:
+    return InvalidAgentResponseError(f"the answer can be read over JSON-RPC or REST only: {error}")

@@ -1,0 +1,71 @@
+"""A stream whose consumer asks for events, where a socket has them written to it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic
+
+from ..engine.broadcast import Reader
+from ..engine.limits import Limits
+from ..protocol.errors import InternalError
+from .heartbeat import OpenResponse, beat_event
+
+
+class Puller(OpenResponse):
+    """The consumer sets `taken` as it passes each event on, to show that it is not stuck.
+
+    A paused task has no heartbeat event. With `has_empty_beats`, an empty line stands for one.
+    """
+
+    def __init__(
+        self,
+        reader: Reader,
+        interval: float | None,
+        limits: Limits,
+        *,
+        is_gone: Callable[[], bool] = lambda: False,
+        has_empty_beats: bool = False,
+    ) -> None:
+        super().__init__(interval)
+        self.problem: InternalError | None = None
+        self.taken = self._opened = monotonic()
+        self._reader = reader
+        self._limits = limits
+        self._is_gone = is_gone
+        self._has_empty_beats = has_empty_beats
+        self._beat: bytes | None = None
+        self._stirred = asyncio.Event()
+        reader.wake = self._stirred.set
+
+    async def next(self) -> bytes | None:
+        """The next events as lines of JSON, or None at the end."""
+        while not self.problem:
+            lines = self._reader.take()
+            if lines is None and self._reader.has_ended:
+                return None
+            lines, self._beat = lines or self._beat, None
+            if lines is not None:
+                self.due = monotonic() + self.interval
+                return lines
+            self._stirred.clear()
+            await self._stirred.wait()
+        return None
+
+    def beat(self) -> None:
+        event = beat_event(self._reader, monotonic() - self._opened)
+        self._beat = event or (b"" if self._has_empty_beats else None)
+        self._stirred.set()
+
+    def check(self, now: float) -> None:
+        lag, limits = self._reader.lag_bytes, self._limits
+        if not lag:
+            self.taken = now
+        is_stuck = now - self.taken > limits.reader_stall_seconds
+        if self._is_gone() or is_stuck or lag > limits.max_reader_lag_bytes:
+            self.cut()
+
+    def cut(self) -> None:
+        self.problem = InternalError("the stream's reader fell behind; subscribe again")
+        self._reader.close()
+        self._stirred.set()
