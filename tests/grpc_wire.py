@@ -1,12 +1,13 @@
 """The gRPC dialect of `tests.wire`, on the official SDK's generated code and `json_format`."""
 
 import asyncio
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import grpc
 from a2a.types import a2a_pb2
 from google.protobuf import json_format, message_factory
 from google.rpc import error_details_pb2, status_pb2
+from multidict import CIMultiDict
 
 from tests.wire import Refused, Rest
 
@@ -21,6 +22,12 @@ STATUSES = {
     "INTERNAL_ERROR": {"INTERNAL"},
     "INVALID_AGENT_RESPONSE": {"INTERNAL"},
     "REFUSED": {"UNAUTHENTICATED", "PERMISSION_DENIED", "RESOURCE_EXHAUSTED", "UNAVAILABLE"},
+}
+HTTP_STATUSES = {
+    "UNAUTHENTICATED": 401,
+    "PERMISSION_DENIED": 403,
+    "RESOURCE_EXHAUSTED": 429,
+    "UNAVAILABLE": 503,
 }
 CODES = {reason: code for reason, (_, code) in Rest.codes.items()}
 CODES |= {"INVALID_AGENT_RESPONSE": -32006, "PARSE_ERROR": -32700}
@@ -84,6 +91,17 @@ class GrpcStream:
         self.call.cancel()
 
 
+class GrpcResponse(nullcontext):
+    """How a call began, in HTTP's terms, for tests of refusals and of service parameters."""
+
+    def __init__(self, status, metadata, message=""):
+        super().__init__(self)
+        self.status, self.headers, self._message = status, CIMultiDict(list(metadata)), message
+
+    async def text(self):
+        return self._message
+
+
 class Channels:
     """One for each agent, at the address in its card. Close it when the test is over."""
 
@@ -122,6 +140,17 @@ class Channels:
         call = await self.begin(peer, operation, params)
         with as_refusal():
             return GrpcStream(call, await call.read(), peer.dialect)
+
+    async def request(self, peer, operation, params):
+        call = await self.begin(peer, operation, params)
+        try:
+            with as_refusal():
+                await (call.read() if hasattr(call, "read") else call)
+        except Refused as error:
+            return GrpcResponse(
+                HTTP_STATUSES.get(error.status, 400), error.trailers.items(), error.message
+            )
+        return GrpcResponse(200, await call.initial_metadata())
 
     async def aclose(self):
         await asyncio.gather(*(channel.close() for channel in self._open.values()))

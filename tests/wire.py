@@ -253,7 +253,8 @@ class Peer:
         return {"message": message} | ({"configuration": configuration} if configuration else {})
 
     async def request(self, operation, params):
-        assert self.dialect is not GRPC, "mark the test as `http_only`"
+        if self.dialect is GRPC:
+            return await GRPC.channels.request(self, operation, params)
         method, path, options = self.dialect.request(operation, params)
         return await self.http.request(
             method, self.url + path, headers=self.headers, read_bufsize=2**20, **options

@@ -22,7 +22,7 @@ from a2a_aio import (
 )
 from tests.auth.tokens import ISSUER, Endpoint, bearer, claims, key, public_pem, token
 from tests.handlers import Held, echo
-from tests.wire import DIALECTS, V10, Peer, refusal
+from tests.wire import DIALECTS, V10, Peer, http_only, refusal
 
 
 def validator():
@@ -225,6 +225,7 @@ async def test_the_switch_excuses_only_direct_loopback_with_no_token(start, monk
         assert await status_of(agent, **headers) == 401
 
 
+@http_only
 async def test_a_function_of_ones_own_admits_refuses_and_never_fails_open(start):
     async def by_api_key(request):
         match request.headers.get("Key"):

@@ -12,6 +12,12 @@ from a2a_aio.protocol.protobuf.status import STATUS_TRAILER, write_status
 from a2a_aio.protocol.reading import convert
 from tests.client.scripted import CUT, HALF, HANG, Scripted, interface
 
+STATUSES = {
+    401: grpc.StatusCode.UNAUTHENTICATED,
+    500: grpc.StatusCode.UNKNOWN,
+    503: grpc.StatusCode.UNAVAILABLE,
+}
+
 
 class ScriptedGrpc(Scripted):
     def __init__(self):
@@ -38,6 +44,10 @@ class ScriptedGrpc(Scripted):
         self.calls.append({"method": name, "params": params})
         replies = self.replies[name] or [{"code": -32601, "message": "no such method"}]
         reply = replies.pop(0) if len(replies) > 1 else replies[0]
+        if callable(reply):
+            response = reply()
+            trailers = tuple((name.lower(), value) for name, value in response.headers.items())
+            await context.abort(STATUSES[response.status], f"as HTTP {response.status}", trailers)
         for item in reply if isinstance(reply, list) else [reply]:
             if item is CUT:
                 await asyncio.sleep(0.02)
@@ -49,14 +59,14 @@ class ScriptedGrpc(Scripted):
                     self.hung_up.set()
             elif isinstance(item, float):
                 await asyncio.sleep(item)
-            elif item is HALF:
-                # gRPC never delivers a part of a message.
+            elif item is HALF or item in (b" ", b": hello\n\n"):
+                # gRPC has no padding or comments, and never delivers a part of a message.
                 continue
             elif "code" in item:
                 error = error_for(item["code"], item["message"])
                 code = grpc.StatusCode[error.rpc_status]
                 status = write_status(code.value[0], error.message, error.reason)
-                await context.abort(code, error.message, [(STATUS_TRAILER, status)])
+                await context.abort(code, error.message, ((STATUS_TRAILER, status),))
             else:
                 message = codec.write(convert(item, operation.result, True), method.response)
                 if not operation.streams:

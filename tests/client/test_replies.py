@@ -6,7 +6,7 @@ from aiohttp import web
 
 from a2a_aio import A2AClient, A2AError, RemoteTaskError, TransportError, UsageError
 from a2a_aio.protocol.errors import InvalidAgentResponseError, TaskNotFoundError
-from tests.client.scripted import CARD, HANG, ScriptedRest, chunk, message, status, task
+from tests.client.scripted import CARD, HANG, ScriptedRest, chunk, http_only, message, status, task
 
 
 @pytest.fixture(params=["send", "stream", "stream as a send"])
@@ -61,6 +61,7 @@ async def test_earlier_turns_are_left_out_of_a_foreign_servers_text(ask, peer, c
     assert (await client.get_task("t1")).text == "three"
 
 
+@http_only
 async def test_a_zero_error_and_a_nan_cost_no_answer(ask, peer):
     result = task("completed", a="soup") | {"metadata": {"score": float("nan")}}
     reply = {"jsonrpc": "2.0", "result": result, "error": {"code": 0, "message": ""}}
@@ -74,6 +75,7 @@ async def test_a_remote_error_has_its_class(ask):
 
 
 @pytest.mark.parametrize("code", [401, 403, 413, 429, 503])
+@http_only
 async def test_an_http_refusal_keeps_its_status_and_message(ask, peer, code):
     body = peer.body({"code": -32600, "message": "come back at noon"})
     with pytest.raises(TransportError, match="come back at noon") as caught:
@@ -90,6 +92,7 @@ async def test_an_http_refusal_keeps_its_status_and_message(ask, peer, code):
         (200, "application/x-ndjson", InvalidAgentResponseError),
     ],
 )
+@http_only
 async def test_a_wrong_kind_of_body_is_named(ask, code, kind, error):
     with pytest.raises(error, match=rf"HTTP {code} \({kind}\)"):
         await ask(lambda: web.Response(status=code, text="{}\n{}\n", content_type=kind))
@@ -100,6 +103,7 @@ async def test_a_wrong_kind_of_body_is_named(ask, code, kind, error):
     [b"", b"[]", b"{}", b"\xff", b'{"result":null}', b'{"result":{"status":5}}', b"[" * 5000],
     ids=range(7),
 )
+@http_only
 async def test_nonsense_is_the_agents_fault(ask, body):
     with pytest.raises(InvalidAgentResponseError):
         await ask(lambda: web.Response(body=body, content_type="application/json"))
@@ -136,6 +140,7 @@ async def test_a_conversation_sends_the_ids_that_each_turn_needs(peer, client, s
     ]
 
 
+@http_only
 async def test_a_deadline_covers_the_whole_call_and_keeps_the_text(peer, client):
     peer.on("message/stream", [task("working"), chunk("so"), HANG])
     stream = client.stream("hello", timeout=0.2)

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from a2a_aio import DeadlineError, RemoteTaskError, TransportError
 from a2a_aio.protocol.errors import InvalidAgentResponseError, TaskNotFoundError
-from tests.client.scripted import CUT, HALF, HANG, chunk, message, status, task
+from tests.client.scripted import CUT, HALF, HANG, chunk, http_only, message, status, task
 
 WORKING, DONE = task("working"), status("completed")
 FINISHED = {"code": -32004, "message": "the task is over"}
@@ -56,6 +56,7 @@ async def test_progress_is_apart_from_text_and_beats_are_hidden(peer, client):
     assert stream.task.metadata is None
 
 
+@http_only
 async def test_whatever_sse_allows(peer, client):
     big, accent = "x" * 2**21, peer.frame(chunk("é"))
     split = accent.index("é".encode()) + 1
@@ -91,6 +92,7 @@ async def test_a_stream_of_whole_snapshots(peer, client):
             assert not event.text
 
 
+@http_only
 async def test_events_before_an_error_are_delivered(peer, client):
     gone = {"code": -32001, "message": "gone"}
     peer.on("message/stream", [peer.frame(WORKING) + peer.frame(chunk("a")) + peer.frame(gone)])
@@ -294,6 +296,7 @@ def paced(frames, dice):
     "pace", [paced, lambda frames, _: [b"".join(frames)]], ids=["paced", "burst"]
 )
 @pytest.mark.parametrize("seed", range(8))
+@http_only
 async def test_each_chunk_of_a_run_reads_as_it_was_sent(peer, client, seed, pace):
     dice, sent = random.Random(seed), []
     for _ in range(12):
@@ -324,6 +327,7 @@ async def test_a_run_shows_each_chunks_own_text_in_its_repr(peer, client):
 
 
 @pytest.mark.parametrize("text", [b"7", b'"\xff"', b'"a" "b"'])
+@http_only
 async def test_a_run_is_no_way_round_validation(peer, client, text):
     broken = peer.frame(chunk("c")).replace(b'"c"', text)
     peer.on("message/stream", [WORKING, chunk("a"), chunk("b"), broken, DONE])
@@ -344,6 +348,7 @@ async def test_a_run_after_a_gap_waits_for_the_stored_task(peer, client):
 @pytest.mark.parametrize(
     "ping", [b'{"message":"keep-alive"}', b'{"status":"ok"}', b'{"type":"beat","task":"t1"}']
 )
+@http_only
 async def test_a_ping_is_no_event_whatever_words_it_borrows(peer, client, ping):
     frame = b"event: ping\ndata: %b\n\n" % ping
     peer.on("message/stream", [frame, WORKING, chunk("a"), frame, DONE])
@@ -354,6 +359,7 @@ async def test_a_ping_is_no_event_whatever_words_it_borrows(peer, client, ping):
     "broken",
     [b'{"taskId":"t1","status":{"state":7.5}}', b'{"parts":3}', b'{"artifactUpdate":{}}'],
 )
+@http_only
 async def test_a_broken_event_with_no_envelope_is_not_skipped(peer, client, broken):
     peer.on("message/stream", [WORKING, b"data: %b\n\n" % broken, DONE])
     with pytest.raises(InvalidAgentResponseError, match="cannot be read"):

@@ -28,7 +28,7 @@ async def test_it_starts_as_a_program_and_routes_by_message_id():
 
 
 async def test_other_messages_leave_the_task_open(start):
-    peer = await start(build([])[0])
+    peer = await start(build(["--grpc-port", "0"])[0])
     assert (await peer.send("Please authenticate")).state == "auth-required"
     task = await peer.send("hi")
     assert (await peer.send("more", taskId=task.id)).state == "input-required"

@@ -24,7 +24,7 @@ from a2a_aio import (
     create_app,
 )
 from tests.handlers import echo
-from tests.wire import V03, briefs, refusal, streamed_text, text_of, until
+from tests.wire import V03, briefs, http_only, refusal, streamed_text, text_of, until
 
 
 class Order(msgspec.Struct):
@@ -133,6 +133,7 @@ async def test_progress_is_streamed_from_the_loop_and_from_a_thread(start):
     assert notes == ["Chopping", "Boiling", "Plating", "Tasting", "More?"]
 
 
+@http_only
 async def test_each_turn_has_the_context_variables_of_its_own_request(start):
     user = contextvars.ContextVar("user")
 
@@ -365,6 +366,7 @@ async def test_a_list_with_a_file_in_it_is_parts_and_plain_json_is_data(start, k
 
 @pytest.mark.parametrize("key", ["timeoutSeconds", "delegationDepth"])
 @pytest.mark.parametrize("value", ["30", 0, -1, True, {"a": 1}, [], 10**400], ids=range(7))
+@http_only
 async def test_only_a_positive_number_is_a_hint(start, key, value):
     async def handler(ctx):
         await asyncio.sleep(0.005)
@@ -375,6 +377,7 @@ async def test_only_a_positive_number_is_a_hint(start, key, value):
     assert agent.dialect.event(task).texts == [repr({key: value})]
 
 
+@http_only
 async def test_half_of_an_emoji_reads_as_the_replacement_character(start):
     agent = await start(echo)
     task = await agent.send("cut \ud83d", "\ude00 \\ud83d 😀", metadata={"\ud83d": 1})

@@ -6,7 +6,7 @@ import pytest
 
 from a2a_aio import Artifact, InputRequired, Limits, Part, TaskArtifactUpdateEvent
 from tests.handlers import Held, by_user_header, echo, interview
-from tests.wire import refusal, until
+from tests.wire import http_only, refusal, until
 
 
 def limits(**values):
@@ -84,6 +84,7 @@ async def test_retention_deletes_old_finished_tasks_and_no_others(start, store):
     assert (await agent.get(paused.id)).state == "input-required"
 
 
+@http_only
 async def test_a_reader_that_never_reads_does_not_hold_up_shutdown(start, serve):
     agent = await start(echo, store="memory://", limits=limits(), shutdown_timeout=60)
     stream = await agent.stream("x" * 20_000_000)

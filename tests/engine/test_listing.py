@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from tests.handlers import by_user_header, echo, interview
-from tests.wire import refusal
+from tests.wire import http_only, refusal
 
 
 def ids(page):
@@ -43,6 +43,7 @@ async def test_anonymous_callers_list_only_by_context(start):
     assert ids(await agent.list(contextId=task["contextId"])) == [task.id]
 
 
+@http_only
 async def test_a_bad_filter_is_named(start):
     agent = await start(echo)
     for name, value in [

@@ -70,7 +70,7 @@ def any_json(chance, depth):
         items = [any_json(chance, depth - 1) for _ in range(chance.randrange(4))]
         keys = chance.sample(["", "fields", "values", "é", "a b"], len(items))
         return items if chance.random() < 0.5 else dict(zip(keys, items, strict=True))
-    return chance.choice([None, True, False, "", "\x00🙂", 0, -7, 2**53, 0.5, -1e-300])
+    return chance.choice([None, True, False, "", "\x00🙂", 0, -7, 2**53, 0.5, -1e-300, 6.02e23])
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -90,13 +90,13 @@ def test_a_message_is_the_same_to_the_sdk_and_back(seed):
     assert msgspec.json.encode(read, order="sorted") == msgspec.json.encode(message, order="sorted")
 
 
-@pytest.mark.parametrize("number", [3, 3.0, -(2**53), 2**60, 1e22])
+@pytest.mark.parametrize("number", [3, 3.0, -(2**53), 2**60, 1e18])
 def test_a_whole_number_reads_back_as_an_int(number):
     read = codec.read(codec.write(Part(data=[number]), PART), PART).data[0]
     assert (type(read), read) == (int, number)
 
 
-@pytest.mark.parametrize("number", [2**53 + 1, -(2**63) + 1, 10**400])
+@pytest.mark.parametrize("number", [2**53 + 1, -(2**63) + 1, 2**70, 10**400])
 def test_a_number_that_a_double_cannot_hold_is_refused(number):
     with pytest.raises(ValueError, match="doubles"):
         codec.write(Part(text="", metadata={"a": {"b": number}}), PART)

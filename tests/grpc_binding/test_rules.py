@@ -11,10 +11,15 @@ import grpc
 import pytest
 import trustme
 from aiohttp import web
+from msgspec.structs import replace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from a2a_aio import (
     A2AClient,
     A2AServer,
+    AgentCard,
     Caller,
     InputRequired,
     InvalidAgentResponseError,
@@ -26,6 +31,7 @@ from a2a_aio import (
     create_app,
     durable,
 )
+from a2a_aio.observe import Tracing
 from a2a_aio.protocol.errors import ProtocolError
 from a2a_aio.testing import Tokens
 from tests.client.scripted import CARD, Scripted, interface, message
@@ -121,16 +127,18 @@ async def test_with_no_auth_a_forwarded_call_is_refused(start):
 async def test_with_no_auth_another_user_of_the_machine_is_refused():
     program = """
 import os, sys, grpc
-os.setuid(int(sys.argv[2]))
-try:
-    grpc.insecure_channel(sys.argv[1]).unary_unary("/lf.a2a.v1.A2AService/GetTask")(b"\\x12\\x01a")
-except grpc.RpcError as error:
-    print(error.code().name)
+for uid in (0, 1):
+    os.setuid(uid)
+    try:
+        with grpc.insecure_channel(sys.argv[1]) as channel:
+            channel.unary_unary("/lf.a2a.v1.A2AService/GetTask")(b"\\x12\\x01a")
+    except grpc.RpcError as error:
+        print(error.code().name)
 """
     async with A2AServer(echo, grpc_port=0) as server:
         command = [sys.executable, "-c", program, f"127.0.0.1:{server.grpc_port}"]
-        said = [await asyncio.to_thread(subprocess.check_output, [*command, n]) for n in "01"]
-    assert said == [b"NOT_FOUND\n", b"PERMISSION_DENIED\n"]
+        said = await asyncio.to_thread(subprocess.check_output, command)
+    assert said.split() == [b"NOT_FOUND", b"PERMISSION_DENIED"]
 
 
 async def test_an_auth_function_reads_metadata_as_headers(start):
@@ -348,3 +356,50 @@ async def test_a_header_that_grpc_cannot_carry_is_named(serve):
         await client.get_agent_card()
         with pytest.raises(UsageError, match="'x-name' cannot go over gRPC"):
             await client.send("hi", headers={"X-Name": "Zoë"})
+
+
+async def test_a_reader_that_never_reads_does_not_hold_up_shutdown(start, serve):
+    async def pour(ctx):
+        for _ in range(40):
+            yield Part(raw=bytes(1_000_000))
+
+    agent = await start(pour, store="memory://")
+    stream = await agent.stream("go")
+    await agent.reaches((await stream.next()).id, "completed")
+    await asyncio.wait_for(serve.stop(agent.url), 20)
+    assert (await refusal(stream.rest())).status == "UNAVAILABLE"
+
+
+async def test_the_extended_card_is_whole_and_only_for_callers_that_log_in(start):
+    tokens, token_url = Tokens(), "https://login.example/token"
+    extended = AgentCard(name="Chef, extended")
+    agent = await start(echo, auth=tokens.validator, token_url=token_url, extended_card=extended)
+    assert (await refusal(agent.call("card", {}))).status == "UNAUTHENTICATED"
+    cards = []
+    for binding in ("GRPC", "JSONRPC"):
+        async with A2AClient(agent.url, binding=binding, auth_token=tokens.mint("a")) as client:
+            cards.append(await client.get_extended_agent_card())
+    assert [it.protocol_binding for it in cards[0].supported_interfaces] == ["GRPC"]
+    assert replace(cards[0], supported_interfaces=cards[1].supported_interfaces) == cards[1]
+
+
+async def test_a_trace_runs_from_the_caller_to_the_handler(serve):
+    exporter, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    url = await serve(echo, grpc_port=0, observers=[Tracing(provider)])
+    async with A2AClient(url, binding="GRPC", observers=[Tracing(provider)]) as client:
+        await client.send("hi")
+    spans = exporter.get_finished_spans()
+    assert {"CLIENT", "SERVER"} <= {span.kind.name for span in spans}
+    assert len({span.context.trace_id for span in spans}) == 1
+
+
+def test_a_client_works_from_one_event_loop_after_another():
+    port = free_port()
+    client = A2AClient(f"http://127.0.0.1:{port}", binding="GRPC", rpc_path="/")
+
+    async def ask():
+        async with A2AServer(echo, grpc_port=port):
+            return (await client.send("hi")).text
+
+    assert [asyncio.run(ask()) for _ in range(2)] == ["hi", "hi"]

@@ -20,9 +20,9 @@ from tests.programs import free_port
 from tests.wire import Peer, refusal, until
 
 
-async def test_metrics_count_outcomes_latency_streams_and_store_lag(start):
+async def test_metrics_count_outcomes_latency_streams_and_store_lag(start, dialect):
     metrics, handler = Metrics(), Held()
-    app = create_app(handler, name="Chef", observers=[metrics])
+    app = create_app(handler, name="Chef", observers=[metrics], **dialect.options)
     metrics.setup(app)
     agent = await start(app)
 

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from a2a_aio import A2AServer, Caller, Limits, UsageError
 from tests.handlers import Held, by_user_header, echo, interview
-from tests.wire import Peer, briefs, json_rpc_only, refusal, until
+from tests.wire import Peer, briefs, http_only, json_rpc_only, refusal, until
 
 NO_GRACE = Limits(shutdown_grace_seconds=0)
 
@@ -22,6 +22,7 @@ def event(dialect, payload):
     return dialect.event(dialect.result(payload))
 
 
+@http_only
 async def test_agents_share_an_app_with_its_routes_and_middlewares(serve, http, dialect):
     bodies = []
 
@@ -177,6 +178,7 @@ async def test_a_server_that_is_stopping_starts_nothing_and_still_answers(dialec
     await stopping
 
 
+@http_only
 async def test_a_prefix_may_have_a_placeholder_of_the_hosts_own(serve, http, dialect):
     app = web.Application()
     A2AServer(echo).setup(app, prefix="/{region}")

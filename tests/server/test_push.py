@@ -162,7 +162,9 @@ def library_tasks():
     return {
         task
         for task in asyncio.all_tasks()
-        if inspect.getmodule(task.get_coro().cr_code).__name__.startswith("a2a_aio.")
+        if getattr(inspect.getmodule(task.get_coro().cr_code), "__name__", "").startswith(
+            "a2a_aio."
+        )
     }
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from a2a_aio import AgentCapabilities, AgentCard, Limits
 from tests.handlers import echo, interview
-from tests.wire import V03, V10, Peer, refusal
+from tests.wire import V03, V10, Peer, http_only, refusal
 
 GET = {"jsonrpc": "2.0", "id": 7, "method": "GetTask", "params": {"id": "t"}}
 
@@ -87,6 +87,7 @@ async def test_loose_spellings_read_like_the_clean_form(serve, http):
     ]
 
 
+@http_only
 async def test_data_is_the_same_json_after_a_restart(start, serve):
     text = '{"boxes":3,"ratio":2.0,"serial":9007199254740993,"none":null,"empty":[]}'
     agent = await start(echo)
@@ -96,6 +97,7 @@ async def test_data_is_the_same_json_after_a_restart(start, serve):
         assert text in await response.text()
 
 
+@http_only
 async def test_unicode_line_ends_are_escaped_in_frames(start):
     text = "a\u2028b\u2029c\u0085d\ne\rf"
     agent = await start(echo)
@@ -104,6 +106,7 @@ async def test_unicode_line_ends_are_escaped_in_frames(start):
     assert (await agent.events(text))[2].brief == text
 
 
+@http_only
 async def test_chunks_and_ids_that_look_like_framing_stay_text(start):
     chunks = ["first", "a\u2028b\u0085", "\n", '"text":""', "\\n\r\n\ndata: x", "%b", "last"]
     context_id = '","text":"" %b'

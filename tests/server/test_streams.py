@@ -16,7 +16,17 @@ from a2a_aio import A2AServer, Limits
 from a2a_aio.engine.broadcast import Broadcast
 from a2a_aio.server import heartbeat
 from tests.handlers import Held, interview
-from tests.wire import V03, Peer, briefs, json_rpc_only, streamed_text, until
+from tests.wire import (
+    GRPC,
+    V03,
+    Peer,
+    Refused,
+    briefs,
+    http_only,
+    json_rpc_only,
+    streamed_text,
+    until,
+)
 
 
 async def test_a_quiet_working_stream_gets_beats_that_are_not_stored(start):
@@ -45,6 +55,7 @@ async def test_only_quiet_streams_get_beats(start):
     assert "heartbeat" not in str(await busy.rest())
 
 
+@http_only
 async def test_the_beat_on_a_paused_task_is_a_comment(start):
     agent = await start(interview, heartbeat_interval=0.02)
     watcher = await agent.subscribe((await agent.send("one")).id)
@@ -64,6 +75,7 @@ async def test_a_slow_send_gets_whitespace_before_its_json(start):
     assert agent.dialect.event(result).texts == ["ab"]
 
 
+@http_only
 async def test_none_turns_beats_off(serve, http, dialect, monkeypatch):
     held, app = Held(), web.Application()
     A2AServer(held, name="on").setup(app, prefix="on")
@@ -197,7 +209,7 @@ async def test_shutdown_cuts_the_subscribers_of_a_paused_task(start, serve):
     watcher = await agent.subscribe((await agent.send("one")).id)
     assert briefs(await watcher.take(1)) == ["task:input-required"]
     await serve.stop(agent.url)
-    with pytest.raises(aiohttp.ClientError):
+    with pytest.raises(Refused if agent.dialect is GRPC else aiohttp.ClientError):
         await watcher.rest()
 
 

@@ -5,7 +5,7 @@ from aiohttp import web
 
 from a2a_aio import A2AServer, AgentCard, AgentExtension, AgentSkill, Public, UsageError, create_app
 from tests.handlers import by_user_header, echo
-from tests.wire import REST, V03, V10, Peer, refusal
+from tests.wire import REST, V03, V10, Peer, http_only, refusal
 
 CARD = "/.well-known/agent-card.json"
 
@@ -14,6 +14,7 @@ async def card_of(agent):
     return await (await agent.http.get(agent.url + CARD)).json()
 
 
+@http_only
 async def test_the_extended_card_is_for_callers_that_log_in(serve, start):
     async def for_caller(caller):
         return AgentCard(skills=[AgentSkill(f"secret of {caller.subject}")])
@@ -117,6 +118,7 @@ async def test_one_version_can_be_served_alone(serve, http):
     assert (await Peer(http, old, REST).request("list", {})).status == 404
 
 
+@http_only
 async def test_cors_is_opt_in_and_only_for_the_agents_routes(start, http):
     async def own(request):
         return web.Response()

@@ -56,6 +56,10 @@ class Call(msgspec.Struct, gc=False):
     may_have_run: bool = False
     active_extensions: frozenset[str] | None = None
 
+    @property
+    def has_met_silence(self) -> bool:
+        return self.timer is not None and self.timer.has_rung
+
     def allow_silence(self, more_seconds: float = 0) -> None:
         """Starts the wait afresh."""
         if self.timer and self.silence_seconds:

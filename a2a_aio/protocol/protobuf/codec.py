@@ -12,10 +12,10 @@ from typing import Any
 import msgspec
 from google.protobuf.message import DecodeError
 
+from .. import reading
 from ..chunks import ChunkReader, TextDelta
 from ..errors import InvalidParamsError, ParseError
 from ..model import NULL, Event, StreamResponse, wrap
-from ..reading import convert
 from ..stamps import format_timestamp, parse_timestamp
 from .schema import MessageType, message_type, struct_fields
 from .values import fill_struct, fill_value, read_struct, read_value
@@ -25,8 +25,6 @@ EVENT = message_type("StreamResponse")
 # Takes a message of protobuf's, and the value to put in it.
 _Fill = Callable[[Any, Any], None]
 _Read = Callable[[Any], Any]
-
-_decode_event = msgspec.json.Decoder(StreamResponse).decode
 
 
 def _fill_timestamp(target: Any, text: str) -> None:
@@ -91,6 +89,9 @@ def _filler(descriptor: Any) -> _Fill:
     setters = [(ours[field.name].name, _setter(field)) for field in descriptor.fields]
 
     def fill(target: Any, value: Any) -> None:
+        if type(value) is msgspec.Raw:
+            # The engine passes a stored task on as the JSON that it is.
+            value = reading.read(value, message_type(descriptor.name).struct)
         for attribute, set_field in setters:
             if (item := getattr(value, attribute)) is not None:
                 set_field(target, item)
@@ -163,7 +164,7 @@ def read(document: bytes, kind: MessageType, is_answer: bool = False) -> Any:
     try:
         return msgspec.convert(json, kind.struct)
     except ValueError:
-        return convert(json, kind.struct, is_answer)
+        return reading.convert(json, kind.struct, is_answer)
 
 
 class EventWriter:
@@ -172,15 +173,11 @@ class EventWriter:
     __slots__ = ("_chunks", "_message", "_model", "_part")
 
     def __init__(self) -> None:
-        self._chunks = ChunkReader(lambda line: _decode_event(line).event)
+        self._chunks = ChunkReader(lambda line: reading.read(line, StreamResponse).event)
         self._model: Event | None = None
 
     def write(self, line: bytes) -> bytes:
-        try:
-            event = self._chunks.read(line)
-        except msgspec.ValidationError:
-            # A data part that holds null reads as a part with no content.
-            event = convert(msgspec.json.decode(line), StreamResponse).event
+        event = self._chunks.read(line)
         if not isinstance(event, TextDelta):
             assert event is not None
             return write(wrap(event), EVENT)

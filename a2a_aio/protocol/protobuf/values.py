@@ -9,6 +9,9 @@ import msgspec
 
 from ..wire import encode
 
+# Past this a double is read as a float, since 6.02e23 was never meant to have 24 exact digits.
+_LARGEST_INT = 2**64
+
 
 def _as_json(value: Any) -> Any:
     """What the JSON bindings would have delivered for it."""
@@ -16,7 +19,7 @@ def _as_json(value: Any) -> Any:
 
 
 def _double(number: int) -> float:
-    if number.bit_length() < 1024 and float(number) == number:
+    if abs(number) <= _LARGEST_INT and float(number) == number:
         return float(number)
     shown = f"the number {number}" if number.bit_length() < 256 else "a very large number"
     raise ValueError(f"gRPC carries numbers as doubles, which cannot hold {shown}; use a string")
@@ -63,7 +66,7 @@ def read_value(value: Any) -> Any:
         number: float = value.number_value
         if not isfinite(number):
             raise ValueError(f"JSON has no such number as {number}")
-        return int(number) if number.is_integer() else number
+        return int(number) if number.is_integer() and abs(number) <= _LARGEST_INT else number
     if kind == "struct_value":
         return read_struct(value.struct_value)
     if kind == "list_value":

@@ -121,7 +121,7 @@ class _Exchange:
             call = handler.checks.call(caller, V1, params.tenant, self.request.headers, self.memory)
             if call.extensions:
                 activated = ", ".join(sorted(call.extensions))
-                self._metadata.append((EXTENSIONS_HEADERS[0].lower(), activated))
+                self._metadata = [(name.lower(), activated) for name in EXTENSIONS_HEADERS]
             if operation.streams:
                 return await handler.open(operation, params, call)
             return await self._answer(params, call)
@@ -208,7 +208,7 @@ class _Exchange:
             (STATUS_TRAILER, write_status(code.value[0], message, error.reason)),
             *((name.lower(), value) for name, value in headers.items()),
         ]
-        await self._context.abort(code, message, trailers)
+        await self._context.abort(code, message, tuple(trailers))
         raise AssertionError("gRPC's abort always raises")
 
 

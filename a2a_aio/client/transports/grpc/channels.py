@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import ssl
-from contextlib import suppress
+from collections import Counter
 from pathlib import Path
 from typing import Any, Self
 
@@ -53,46 +53,43 @@ async def connect(channel: Any, url: URL) -> None:
 
 
 class Channels:
-    """A channel that fails to connect is replaced, since it would wait ever longer to try again.
+    """One channel to each place. One that fails is replaced, since gRPC would go on using it.
 
     It stays open for the calls that it still carries, as to an agent that is shutting down.
     """
 
     def __init__(self) -> None:
         self._current: dict[Origin, grpc.aio.Channel] = {}
-        self._users: dict[grpc.aio.Channel, int] = {}
+        self._users: Counter[grpc.aio.Channel] = Counter()
+        self._closing: set[asyncio.Task[None]] = set()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        channels, self._users, self._current = self._users, {}, {}
-        await asyncio.gather(*(channel.close() for channel in channels))
+        channels, self._users, self._current = self._users, Counter(), {}
+        await asyncio.gather(*self._closing, *(channel.close() for channel in channels))
 
     async def take(self, url: URL) -> grpc.aio.Channel:
         """A connected channel, to `give_back` when its call is over."""
-        place = origin(url)
-        if (channel := self._current.get(place)) is None:
-            await self._close_unused()
-            channel = self._current.get(place) or self._current.setdefault(place, open_channel(url))
-        self._users[channel] = self._users.get(channel, 0) + 1
+        if (channel := self._current.get(origin(url))) is None:
+            self._current[origin(url)] = channel = open_channel(url)
+        self._users[channel] += 1
         if channel.get_state() is not grpc.ChannelConnectivity.READY:
             try:
                 await connect(channel, url)
-            except BaseException as error:
-                self.give_back(channel)
-                if isinstance(error, TransportError) and self._current.get(place) is channel:
-                    del self._current[place]
-                    await self._close_unused()
+            except BaseException:
+                self.give_back(channel, url, has_failed=True)
                 raise
         return channel
 
-    def give_back(self, channel: grpc.aio.Channel) -> None:
-        with suppress(KeyError):
-            self._users[channel] -= 1
-
-    async def _close_unused(self) -> None:
-        for channel in list(self._users):
-            if self._users.get(channel) == 0 and channel not in self._current.values():
-                del self._users[channel]
-                await channel.close()
+    def give_back(self, channel: grpc.aio.Channel, url: URL, has_failed: bool) -> None:
+        if channel not in self._users:
+            return
+        self._users[channel] -= 1
+        if has_failed and self._current.get(origin(url)) is channel:
+            del self._current[origin(url)]
+        if not self._users[channel] and channel not in self._current.values():
+            del self._users[channel]
+            self._closing.add(closing := asyncio.create_task(channel.close()))
+            closing.add_done_callback(self._closing.discard)

@@ -25,7 +25,7 @@ from ....protocol.protobuf.codec import EVENT, read, read_json, write
 from ....protocol.protobuf.schema import METHODS
 from ....protocol.protobuf.status import EMPTY_HEARTBEATS_HEADER
 from ....protocol.wire import V1, VERSION_HEADER
-from ..base import Arrival, Call, Endpoint, EventSource
+from ..base import Arrival, Call, Endpoint, EventSource, SilenceError
 from ..http import Http, extensions_in
 from .channels import Channels
 from .failures import error_of, trailer
@@ -34,6 +34,9 @@ _PROTOCOL = {VERSION_HEADER.lower(): V1.version, EMPTY_HEARTBEATS_HEADER: "1"}
 _METADATA_NAME = re.compile(r"(?!grpc-)[0-9a-z_.-]+(?<!-bin)")
 # What `receive` gives for an empty message, since empty bytes would mean the stream's end.
 _PING = object()
+
+# Ends a call's use of its channel. It is told whether the agent had gone silent there.
+_GiveBack = Callable[[bool], None]
 
 
 def metadata_of(headers: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
@@ -118,7 +121,7 @@ class GrpcTransport:
         try:
             channel = await channels.take(url)
             http.has_answered = True
-            give_back = partial(channels.give_back, channel)
+            give_back = partial(channels.give_back, channel, url)
             exchange = self._stream if call.operation.streams else self._ask
             return _Reply(await exchange(channel, call, body, metadata, url, give_back))
         except grpc.aio.AioRpcError as failure:
@@ -135,14 +138,14 @@ class GrpcTransport:
         body: bytes,
         metadata: Any,
         url: URL,
-        give_back: Callable[[], None],
+        give_back: _GiveBack,
     ) -> Any:
         operation, method = call.operation, METHODS[call.operation]
         try:
             rpc: Any = channel.unary_unary(method.path)(body, metadata=metadata)
             answer = await rpc
         finally:
-            give_back()
+            give_back(call.has_met_silence)
         if self._http.extension_headers:
             call.active_extensions = extensions_in((await rpc.initial_metadata()).get_all)
         if operation is DELETE_PUSH:
@@ -158,7 +161,7 @@ class GrpcTransport:
         body: bytes,
         metadata: Any,
         url: URL,
-        give_back: Callable[[], None],
+        give_back: _GiveBack,
     ) -> EventSource:
         rpc: Any = channel.unary_stream(METHODS[call.operation].path)(body, metadata=metadata)
         source = _GrpcSource(rpc, url, give_back)
@@ -170,6 +173,7 @@ class GrpcTransport:
                 call.allow_silence()
             headers = await rpc.initial_metadata()
         except BaseException:
+            source.has_met_silence = call.has_met_silence
             source.close()
             raise
         source.server = our_server_in_header(headers.get(SERVER_HEADER.lower()) or "")
@@ -179,13 +183,14 @@ class GrpcTransport:
 
 
 class _GrpcSource(EventSource):
-    __slots__ = ("_abort_error", "_give_back", "_rpc", "_url")
+    __slots__ = ("_abort_error", "_give_back", "_rpc", "_url", "has_met_silence")
 
     failures = (grpc.aio.AioRpcError,)
 
-    def __init__(self, rpc: Any, url: URL, give_back: Callable[[], None]) -> None:
+    def __init__(self, rpc: Any, url: URL, give_back: _GiveBack) -> None:
         super().__init__()
         self.is_open, self.receive, self.decode = True, self._receive, self._decode
+        self.has_met_silence = False
         self._rpc = rpc
         self._url = url
         self._give_back = give_back
@@ -212,11 +217,11 @@ class _GrpcSource(EventSource):
         return error_of(failure, self._url)
 
     def abort(self, error: A2AError) -> None:
-        self._abort_error = error
+        self._abort_error, self.has_met_silence = error, isinstance(error, SilenceError)
         self._rpc.cancel()
 
     def close(self) -> None:
         if self.is_open:
             self.is_open = False
             self._rpc.cancel()
-            self._give_back()
+            self._give_back(self.has_met_silence)
