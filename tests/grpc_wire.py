@@ -94,12 +94,15 @@ class GrpcStream:
 class GrpcResponse(nullcontext):
     """How a call began, in HTTP's terms, for tests of refusals and of service parameters."""
 
-    def __init__(self, status, metadata, message=""):
+    def __init__(self, status, metadata, first, rest=None):
         super().__init__(self)
-        self.status, self.headers, self._message = status, CIMultiDict(list(metadata)), message
+        self.status, self.headers = status, CIMultiDict(list(metadata))
+        self._said, self._rest = [first], rest
 
     async def text(self):
-        return self._message
+        while self._rest and (message := await self._rest.read()) is not grpc.aio.EOF:
+            self._said.append(message)
+        return "".join(map(str, self._said))
 
 
 class Channels:
@@ -145,12 +148,13 @@ class Channels:
         call = await self.begin(peer, operation, params)
         try:
             with as_refusal():
-                await (call.read() if hasattr(call, "read") else call)
+                stream = call if hasattr(call, "read") else None
+                first = await (stream.read() if stream else call)
         except Refused as error:
             return GrpcResponse(
                 HTTP_STATUSES.get(error.status, 400), error.trailers.items(), error.message
             )
-        return GrpcResponse(200, await call.initial_metadata())
+        return GrpcResponse(200, await call.initial_metadata(), first, stream)
 
     async def aclose(self):
         await asyncio.gather(*(channel.close() for channel in self._open.values()))

@@ -6,7 +6,7 @@ import errno
 import os
 import socket
 import struct
-from contextlib import suppress
+from contextlib import closing
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any, NamedTuple
@@ -55,32 +55,49 @@ def peer_uid(connection: Any) -> int | None:
     except OSError:
         # The peer has reset the connection.
         return None
-    return uid_at(theirs, ours)
+    with closing(SocketOwners()) as owners:
+        return owners.uid_at(theirs, ours)
 
 
-def uid_at(address: tuple[Any, ...], connected_to: tuple[Any, ...]) -> int | None:
-    """As `peer_uid`, for a TCP connection of which only the hosts and ports are known."""
-    theirs, ours = _end(*address), _end(*connected_to)
-    with suppress(OSError):
-        uid = _ask_netlink(theirs, ours)
-        # A kernel that lacks the tcp_diag module finds no socket at all, not even ours.
-        if uid is not None or _ask_netlink(ours, theirs) is not None:
-            return uid
-    # Sandboxes often forbid netlink. This way is slower, since it lists every socket.
-    return _search_proc(theirs, ours)
+class SocketOwners:
+    """Keeps its line to the kernel open, for whoever must ask at every call."""
+
+    def __init__(self) -> None:
+        self._kernel: socket.socket | None = None
+
+    def uid_at(self, address: tuple[Any, ...], connected_to: tuple[Any, ...]) -> int | None:
+        """As `peer_uid`, for a TCP connection of which only the hosts and ports are known."""
+        theirs, ours = _end(*address), _end(*connected_to)
+        try:
+            self._kernel = kernel = self._kernel or socket.socket(
+                socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG
+            )
+            uid = _ask_netlink(kernel, theirs, ours)
+            # A kernel that lacks the tcp_diag module finds no socket at all, not even ours.
+            if uid is not None or _ask_netlink(kernel, ours, theirs) is not None:
+                return uid
+        except OSError:
+            # An answer that came late must not be taken for that of the next question.
+            self.close()
+        # Sandboxes often forbid netlink. This way is slower, since it lists every socket.
+        return _search_proc(theirs, ours)
+
+    def close(self) -> None:
+        kernel, self._kernel = self._kernel, None
+        if kernel:
+            kernel.close()
 
 
-def _ask_netlink(local: _End, remote: _End) -> int | None:
+def _ask_netlink(kernel: socket.socket, local: _End, remote: _End) -> int | None:
     family = socket.AF_INET if local.address.version == 4 else socket.AF_INET6
     ends = _ENDS.pack(local.port, remote.port, local.address.packed, remote.address.packed)
     request = _REQUEST.pack(
         family, socket.IPPROTO_TCP, _ALL_STATES, ends, _LOOPBACK_INTERFACE, _NO_COOKIE, _NO_COOKIE
     )
     header = _HEADER.pack(_HEADER.size + len(request), _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, 0, 0)
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as kernel:
-        kernel.send(header + request)
-        # The kernel answers before `send` returns, so there is nothing to wait for.
-        answer = kernel.recv(4096, socket.MSG_DONTWAIT)
+    kernel.send(header + request)
+    # The kernel answers before `send` returns, so there is nothing to wait for.
+    answer = kernel.recv(4096, socket.MSG_DONTWAIT)
     if _HEADER.unpack_from(answer)[1] == _NLMSG_ERROR:
         code = -_ERROR.unpack_from(answer, _HEADER.size)[0]
         if code == errno.ENOENT:

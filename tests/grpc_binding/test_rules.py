@@ -403,3 +403,9 @@ def test_a_client_works_from_one_event_loop_after_another():
             return (await client.send("hi")).text
 
     assert [asyncio.run(ask()) for _ in range(2)] == ["hi", "hi"]
+
+
+async def test_a_call_whose_message_never_comes_is_ended(start, dialect):
+    agent = await start(echo, limits=Limits(upload_stall_seconds=0.1, max_body_bytes=1000))
+    call = (await dialect.channels.to(agent)).stream_unary("/lf.a2a.v1.A2AService/SendMessage")()
+    assert await asyncio.wait_for(call.code(), 5) is grpc.StatusCode.DEADLINE_EXCEEDED

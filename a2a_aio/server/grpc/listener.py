@@ -10,8 +10,10 @@ from yarl import URL
 
 from ..._util.supervisor import current_supervisor
 from ..._util.urls import is_loopback_host, is_unspecified_host
+from ...auth.socket_owner import SocketOwners
 from ...protocol.errors import UsageError
 from ..options import Options
+from .request import Port
 from .service import Service
 
 # As much as over HTTP, which has room for the largest tokens.
@@ -48,6 +50,7 @@ class Listener:
         self.port = self._asked_port = port
         self._address = options.get("grpc_address")
         self._credentials = _credentials(options)
+        self._owners = SocketOwners()
         self._server: grpc.aio.Server | None = None
         self._draining: asyncio.Task[None] | None = None
 
@@ -91,7 +94,7 @@ class Listener:
                 f"cannot listen for gRPC on {address}: the port is in use or not allowed, or this "
                 "machine has no such address"
             ) from error
-        service.listens_at = self._host, self.port
+        service.port = Port(self._host, self.port, self._owners)
         await server.start()
         self._server = server
 
@@ -106,6 +109,7 @@ class Listener:
             await server.stop(_LAST_WRITES_SECONDS)
         if draining:
             await draining
+        self._owners.close()
 
 
 def _joined(host: str, port: int) -> str:

@@ -6,31 +6,39 @@ import os
 import sys
 from collections.abc import Collection, Mapping
 from types import MappingProxyType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 from urllib.parse import unquote
 
 from multidict import CIMultiDict
 
 from ..._util.urls import is_loopback_host
 from ...auth.loopback import ROOT_UID, looks_foreign
-from ...auth.socket_owner import uid_at
+from ...auth.socket_owner import SocketOwners
+
+
+class Port(NamedTuple):
+    """Where an agent listens, and the means to tell who has connected there."""
+
+    host: str
+    number: int
+    owners: SocketOwners
 
 
 class GrpcRequest(dict[str, Any]):
     """A function that reads anything else of aiohttp's request fails, which lets no one in."""
 
-    __slots__ = ("_context", "_listens_at", "headers", "path")
+    __slots__ = ("_context", "_port", "headers", "path")
 
     method = "POST"
     query: ClassVar[Mapping[str, str]] = MappingProxyType({})
     cookies = query
 
-    def __init__(self, context: Any, path: str, listens_at: tuple[str, int]) -> None:
+    def __init__(self, context: Any, path: str, port: Port) -> None:
         self.path = path
         metadata = context.invocation_metadata() or ()
         self.headers = CIMultiDict([pair for pair in metadata if type(pair[1]) is str])
         self._context = context
-        self._listens_at = listens_at
+        self._port = port
 
     def _peer(self) -> tuple[str, int]:
         """gRPC writes it as `ipv4:127.0.0.1:5000` or `ipv6:%5B::1%5D:5000`."""
@@ -46,7 +54,7 @@ class GrpcRequest(dict[str, Any]):
 
         Each call asks afresh, since gRPC does not say when another connection takes over a port.
         """
-        theirs, (host, port) = self._peer(), self._listens_at
+        theirs, (host, port, owners) = self._peer(), self._port
         if not is_loopback_host(theirs[0]) or looks_foreign(self.headers, origins):
             return False
         if sys.platform != "linux":
@@ -55,4 +63,4 @@ class GrpcRequest(dict[str, Any]):
         # address that it calls, and with any other guess no socket is found.
         is_one_address = host[-1].isdigit() and is_loopback_host(host)
         ours = host if is_one_address else theirs[0], port
-        return uid_at(theirs, ours) in (os.geteuid(), ROOT_UID)
+        return owners.uid_at(theirs, ours) in (os.geteuid(), ROOT_UID)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from time import monotonic
@@ -10,8 +11,8 @@ from typing import Any, NoReturn
 import grpc
 import msgspec
 
+from ..._util.countdown import Countdown
 from ..._util.observer import Activity, observed, outcome_of
-from ..._util.timeouts import PeerTimeout
 from ...auth.caller import Caller
 from ...engine.broadcast import Reader, Superseded
 from ...engine.budget import Reservation
@@ -35,7 +36,7 @@ from ...protocol.wire import EXTENSIONS_HEADERS, V1, VERSION_HEADER, encode
 from ..handler import RequestHandler
 from ..heartbeat import Heartbeat
 from ..puller import Puller
-from .request import GrpcRequest
+from .request import GrpcRequest, Port
 
 # An error travels in trailers, twice, and clients refuse those at about 8 KiB.
 _MAX_MESSAGE_BYTES = 1500
@@ -54,7 +55,8 @@ class Service(msgspec.Struct):
     finish_card: Callable[[AgentCard], AgentCard]
     heartbeat: Heartbeat
     identity: OurServer
-    listens_at: tuple[str, int] = ("", 0)
+    # Set as it opens.
+    port: Port | None = None
 
     def rpc_handler(self) -> grpc.GenericRpcHandler:
         """Each method is declared to take a stream, which is the same on the wire.
@@ -93,7 +95,8 @@ class _Exchange:
     __slots__ = ("_context", "_metadata", "_operation", "_service", "memory", "request")
 
     def __init__(self, service: Service, operation: Operation, context: Any) -> None:
-        self.request = GrpcRequest(context, METHODS[operation].path, service.listens_at)
+        assert service.port is not None
+        self.request = GrpcRequest(context, METHODS[operation].path, service.port)
         self.memory = Reservation(service.handler.memory)
         self._service = service
         self._operation = operation
@@ -136,14 +139,7 @@ class _Exchange:
         if version and checks.check_version(version) is not V1:
             raise VersionNotSupportedError("this agent serves A2A 0.3 over JSON-RPC only")
         checks.check_offered(operation)
-        # gRPC gives a message only once it is whole, so an upload has one limit for all of it.
-        seconds = limits.upload_stall_seconds + limits.max_body_bytes / SLOWEST_BYTES_A_SECOND
-        try:
-            async with PeerTimeout(seconds):
-                body = await self._context.read()
-        except TimeoutError:
-            problem = "the request's message did not come in time (upload_stall_seconds)"
-            raise HttpRefusal(408, problem, code=InvalidRequestError.code) from None
+        body = await self._message()
         if not isinstance(body, bytes):
             raise InvalidRequestError("the call has no message, or one past max_body_bytes")
         await self.memory.reserve(len(body))
@@ -151,6 +147,22 @@ class _Exchange:
         if limits.max_nesting < _DEEPEST_NESTING:
             limits.check_nesting(encode(params))
         return params
+
+    async def _message(self) -> Any:
+        """gRPC gives a message only once it is whole, so an upload has one limit for all of it."""
+        limits, task, timer = self._service.handler.limits, asyncio.current_task(), Countdown()
+        assert task is not None
+        seconds = limits.upload_stall_seconds + limits.max_body_bytes / SLOWEST_BYTES_A_SECOND
+        timer.start(seconds, task.cancel)
+        try:
+            return await self._context.read()
+        except asyncio.CancelledError:
+            if not timer.has_rung or task.uncancel():
+                raise
+            problem = "the request's message did not come in time (upload_stall_seconds)"
+            raise HttpRefusal(408, problem, code=InvalidRequestError.code) from None
+        finally:
+            timer.stop()
 
     async def _answer(self, params: Any, call: Call) -> bytes:
         operation = self._operation
