@@ -11,10 +11,10 @@ from .records import Write
 
 # A commit holds at most this much, or else a single write.
 MAX_COMMIT_BYTES = 4 * 2**20
-# A request needs about four loop iterations to reach the write queue, so wait that many before
-# committing.
-_ITERATIONS_TO_QUEUE = 4
-_GATHER_SECONDS = 0.002
+# A request needs about four loop iterations to reach the write queue, and twice that over gRPC,
+# so wait that many before committing.
+_ITERATIONS_TO_QUEUE = 8
+_GATHER_SECONDS = 0.005
 
 # True: durably stored. False: refused, by its own condition. An error: it may be either.
 Outcome = bool | StoreError
