@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tests.programs import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+TUTORIAL = ROOT / "docs/tutorial.md"
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 
 
@@ -23,3 +24,15 @@ def blocks_of(page, *languages):
         for found in FENCED.finditer(text)
         if not languages or found[1] in languages
     ]
+
+
+def commands_in(block):
+    """Each command, with the lines that it is shown to print."""
+    text = block.text.replace("\\\n", "")
+    if block.language == "sh":
+        yield from ((line, []) for line in re.findall(r"^[^#\n].*", text, re.MULTILINE))
+        return
+    assert text.startswith("$ ")
+    for entry in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]:
+        command, *shown = entry.splitlines()
+        yield command.partition("  #")[0].strip(), shown

@@ -21,7 +21,7 @@ from aiohttp import web
 from a2a_aio import A2AClient, InputRequired, TaskState
 from a2a_aio.delegation import Teams
 from a2a_aio.protocol.lifecycle import MOVES
-from tests.manual import PAGES, blocks_of
+from tests.manual import PAGES, TUTORIAL, blocks_of, commands_in
 from tests.programs import ROOT, find_program, free_port, listening
 from tests.wire import until
 
@@ -65,7 +65,8 @@ LOCAL_ADDRESS = re.compile(r"(?:localhost|127\.0\.0\.1):(\d+)")
 
 
 def pages_with(*languages):
-    pages = [page for page in PAGES if blocks_of(page, *languages)]
+    # The tutorial's commands need the files that its Python makes, so test_tutorial.py runs both.
+    pages = [page for page in PAGES if page != TUTORIAL and blocks_of(page, *languages)]
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
@@ -155,16 +156,8 @@ async def test_yaml_blocks_load(page, ports):
 
 
 def commands_of(page):
-    """Each command, with the lines that it is shown to print."""
     for block in blocks_of(page, "console", "sh"):
-        text = block.text.replace("\\\n", "")
-        if block.language == "sh":
-            yield from ((line, []) for line in re.findall(r"^[^#\n].*", text, re.MULTILINE))
-            continue
-        assert text.startswith("$ ")
-        for entry in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]:
-            command, *shown = entry.splitlines()
-            yield command.partition("  #")[0].strip(), shown
+        yield from commands_in(block)
 
 
 def is_run(command):
