@@ -132,12 +132,13 @@ class Tasks:
             if task_id:
                 count = await _erase_task(engine, _checked(task_id), subject, tenant, issuer)
             else:
+                assert subject
                 count = await _erase_callers(engine, subject, tenant, issuer)
                 # Another process may have begun a task that it had yet to store.
                 await engine.store.clock.sleep(UNSTORED_SECONDS / 2)
                 count += await _erase_callers(engine, subject, tenant, issuer)
-            if count:
-                await engine.store.wipe_deleted()
+            # Also with nothing erased, since an earlier wipe may have failed.
+            await engine.store.wipe_deleted()
             return count
 
     async def backup(self, path: str | os.PathLike[str]) -> None:
@@ -199,10 +200,12 @@ async def _erase_task(
 
 
 async def _erase_callers(
-    engine: Engine, subject: str | None, tenant: str | None, issuer: str | None
+    engine: Engine, subject: str, tenant: str | None, issuer: str | None
 ) -> int:
     store, count = engine.store, 0
-    for owner in await owners_matching(store, subject, tenant, issuer):
+    # A caller whose tasks have gone may still have idempotency keys.
+    named = Caller(subject, issuer or "", tenant or "").key
+    for owner in {named, *await owners_matching(store, subject, tenant, issuer)}:
         query = Query(owner, _AT_ONCE, states=_UNFINISHED)
         while positions := (await store.page(query)).positions:
             await asyncio.gather(*(_stop(engine, task_id) for _, task_id in positions))

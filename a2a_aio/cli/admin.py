@@ -12,6 +12,7 @@ from typing import Any
 
 from ..admin import TaskEntry, Tasks, TimelineEvent
 from ..admin.bystander import bystander
+from ..admin.entries import matches
 from ..auth.caller import Caller
 from ..engine.limits import Limits
 from ..protocol.errors import UsageError
@@ -221,8 +222,13 @@ def _line_of(event: TimelineEvent) -> str:
 async def _erase(tasks: Tasks, args: argparse.Namespace) -> None:
     task_id = args.arguments[0] if args.arguments else None
     if task_id:
-        counts = [((await tasks.get(task_id)).caller, 1)]
+        counts = [(caller := (await tasks.get(task_id)).caller, 1)]
+        if not matches(caller, args.subject, args.tenant, args.issuer):
+            raise UsageError(f"that task is of {_name_of(caller)}, whom the filters leave out")
     elif not (counts := await tasks.count(**_caller_filters(args))):
+        if args.yes:
+            # Their keys may be left, or the bytes that an earlier erase could not wipe.
+            await tasks.erase(**_caller_filters(args))
         raise UsageError(f"no caller with the subject {args.subject!r} and those filters has tasks")
     what = " and ".join(f"{_tasks(count)} of {_name_of(caller)}" for caller, count in counts)
     if not args.yes:

@@ -106,6 +106,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Coroutine[Any, Any, None]:
+    if args.grpc_port and args.grpc_port == args.port:
+        raise UsageError("--grpc-port must differ from --port")
     raise_open_file_limit()
     if args.log_format == "json":
         # For a parent of workers, which imports no module.

@@ -7,8 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from .._util.urls import shown, under
-from ..protocol.card import IDEMPOTENCY, AgentCard
-from ..protocol.errors import A2AError, UsageError
+from ..protocol.card import GRPC, IDEMPOTENCY, AgentCard
+from ..protocol.errors import A2AError, TransportError, UsageError
 from ..protocol.identity import OurServer, our_server_in_card
 from .discovery import FoundCard, NoCardError, find_card
 from .endpoints import Pins, endpoints_at, endpoints_of
@@ -75,6 +75,11 @@ class AgentLocator:
                     endpoints_at(self._http.url, self.pins),
                 )
                 return self.endpoints
+            except TransportError as error:
+                if self.pins.binding == GRPC and error.status is None and not error.did_nothing:
+                    advice = "the URL must be the agent's HTTP one, or have rpc_path='/' beside it"
+                    raise TransportError(f"{error}; {advice}") from error
+                raise
             assert self.found is not None
             try:
                 self.endpoints = endpoints_of(self.found, self._http, self.pins)

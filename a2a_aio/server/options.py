@@ -49,6 +49,7 @@ class Options(TypedDict, total=False):
     grpc_address: str | None
     grpc_certificate: Pem | None
     grpc_key: Pem | None
+    grpc_skips_middlewares: bool
     cors: Iterable[str] | None
     limits: Limits | None
     concurrency: int | None

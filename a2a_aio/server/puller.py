@@ -60,7 +60,7 @@ class Puller(OpenResponse):
     def check(self, now: float) -> None:
         lag, limits = self._reader.lag_bytes, self._limits
         if not lag:
-            self.taken = now
+            self.taken = max(now, self.taken)
         is_stuck = now - self.taken > limits.reader_stall_seconds
         if self._is_gone() or is_stuck or lag > limits.max_reader_lag_bytes:
             self.cut()

@@ -56,6 +56,11 @@ async def test_workers_share_the_port_and_a_second_agent_does_not(listen, run, p
     assert await server.wait() == 0
 
 
+async def test_the_two_ports_must_differ(run, port):
+    outcome = await run("serve", "--port", port, "--grpc-port", port)
+    assert outcome == (1, "", "a2a-aio: --grpc-port must differ from --port\n")
+
+
 async def test_a_handler_can_start_a_program(listen, port):
     server, url = await listen("chef:pid", "--grpc-port", port, "--log-level", "warning")
     async with A2AClient(url, binding="GRPC") as client:

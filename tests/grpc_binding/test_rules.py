@@ -24,6 +24,7 @@ from a2a_aio import (
     InputRequired,
     InvalidAgentResponseError,
     Limits,
+    Message,
     Part,
     Public,
     TransportError,
@@ -31,8 +32,10 @@ from a2a_aio import (
     create_app,
     durable,
 )
+from a2a_aio.client.transports.grpc.transport import request_bytes
 from a2a_aio.observe import Tracing
 from a2a_aio.protocol.errors import ProtocolError
+from a2a_aio.protocol.operations import STREAM, SendMessageRequest
 from a2a_aio.testing import Tokens
 from tests.client.scripted import CARD, Scripted, interface, message
 from tests.interop.cutting_proxy import cutting_proxy
@@ -109,12 +112,30 @@ async def test_it_will_not_go_around_what_may_guard_an_agent(serve, guard):
         raise web.HTTPForbidden
 
     app = outer = web.Application(middlewares=[refuse] if guard == "middleware" else [])
-    A2AServer(echo, auth=Public(), grpc_port=0).setup(app, routes=guard != "route")
+    A2AServer(echo, auth=Tokens().validator, grpc_port=0).setup(app, routes=guard != "route")
     if guard == "parent":
         outer = web.Application(middlewares=[refuse])
         outer.add_subapp("/chef", app)
     with pytest.raises(UsageError, match="do not pass the middlewares"):
         await serve(outer)
+
+
+async def test_it_serves_beside_middlewares_when_told_to(start):
+    middlewares = [web.normalize_path_middleware()]
+    app = web.Application(middlewares=middlewares)
+    A2AServer(echo, grpc_port=0, grpc_skips_middlewares=True).setup(app)
+    assert (await (await start(app)).send("hi")).texts == ["hi"]
+
+
+async def test_readers_that_stall_hold_up_no_large_request(start):
+    agent = await start(who, limits=Limits(max_bytes_in_flight=8_000_000))
+    address = (await interfaces(agent.http, agent.url))["GRPC"]
+    request = request_bytes(STREAM, SendMessageRequest(Message.user("x" * 6_000_000)))
+    # With a window that does not grow, the first event is never written whole.
+    async with grpc.aio.insecure_channel(address, [("grpc.http2.bdp_probe", 0)]) as channel:
+        call = channel.unary_stream("/lf.a2a.v1.A2AService/SendStreamingMessage")(request)
+        await call.initial_metadata()
+        assert (await agent.send("x" * 6_000_000)).state == "completed"
 
 
 async def test_with_no_auth_a_forwarded_call_is_refused(start):
@@ -143,8 +164,8 @@ for uid in (0, 1):
 
 async def test_an_auth_function_reads_metadata_as_headers(start):
     async def by_key(request):
-        if request.headers.get("X-Key") == "teapot":
-            raise web.HTTPForbidden
+        if request.headers.get("X-Key") == "busy":
+            raise web.HTTPTooManyRequests(headers={"Retry-After": "3"})
         if request.headers.get("X-Key") == "unusual":
             return request.app["callers"]
         return Caller(request.remote) if request.headers.get("X-Key") == "k" else None
@@ -153,9 +174,9 @@ async def test_an_auth_function_reads_metadata_as_headers(start):
     assert (await agent.with_headers(**{"x-key": "k"}).send("hi")).texts == ["127.0.0.1"]
     statuses = [
         (await refusal(agent.with_headers(**{"x-key": key}).send("hi"))).status
-        for key in ("", "teapot", "unusual")
+        for key in ("", "busy", "unusual")
     ]
-    assert statuses == ["UNAUTHENTICATED", "PERMISSION_DENIED", "UNAVAILABLE"]
+    assert statuses == ["UNAUTHENTICATED", "RESOURCE_EXHAUSTED", "UNAVAILABLE"]
 
 
 async def test_a_stranger_is_refused_before_any_message_is_read(start, dialect):
@@ -201,7 +222,7 @@ async def test_a_number_is_never_changed(serve):
     async with A2AClient(url, binding="GRPC") as client:
         with pytest.raises(UsageError, match="9007199254740993"):
             await client.send({"n": 2**53 + 1})
-        with pytest.raises(InvalidAgentResponseError, match="9007199254740993"):
+        with pytest.raises(InvalidAgentResponseError, match=r"in task \S+, .* 9007199254740993"):
             await client.send({"n": 3})
         with pytest.raises(InvalidAgentResponseError, match="9007199254740993"):
             async for _ in (stream := client.stream({"n": 3})):

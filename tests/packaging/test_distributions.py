@@ -31,6 +31,7 @@ asyncio.run(main())
 """
 # A use of each extra, apart from the command's two.
 USES = {
+    "grpc": "import a2a_aio.testing as t; t.create_app(t.FakeAgent(), grpc_port=0)",
     "otel": "from a2a_aio.observe import Tracing; Tracing()",
     "postgres": "import a2a_aio.testing as t; t.create_app(t.FakeAgent(), store='postgresql://')",
     "prometheus": "from a2a_aio.observe import Metrics; Metrics()",

@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 from .. import reading
 from ..chunks import ChunkReader, TextDelta
 from ..errors import InvalidParamsError, ParseError
-from ..model import NULL, Event, StreamResponse, wrap
+from ..model import NULL, Event, StreamResponse, Task, wrap
 from ..stamps import format_timestamp, parse_timestamp
 from .schema import MessageType, message_type, struct_fields
 from .values import fill_struct, fill_value, read_struct, read_value
@@ -92,9 +92,14 @@ def _filler(descriptor: Any) -> _Fill:
         if type(value) is msgspec.Raw:
             # The engine passes a stored task on as the JSON that it is.
             value = reading.read(value, message_type(descriptor.name).struct)
-        for attribute, set_field in setters:
-            if (item := getattr(value, attribute)) is not None:
-                set_field(target, item)
+        try:
+            for attribute, set_field in setters:
+                if (item := getattr(value, attribute)) is not None:
+                    set_field(target, item)
+        except ValueError as error:
+            if type(value) is Task:
+                raise ValueError(f"in task {value.id}, {error}") from error
+            raise
 
     return fill
 

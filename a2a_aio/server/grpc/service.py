@@ -193,9 +193,11 @@ class _Exchange:
             await context.send_initial_metadata([*self._metadata, mark])
             while (lines := await puller.next()) is not None:
                 for line in lines.split(b"\n"):
-                    puller.taken = monotonic()
-                    await context.write(line and writer.write(line))
-                self.memory.release()
+                    message = line and writer.write(line)
+                    # A write cannot be broken off, so a reader that stalls must hold no share.
+                    self.memory.release()
+                    puller.taken = monotonic() + len(message) / SLOWEST_BYTES_A_SECOND
+                    await context.write(message)
         except ValueError as error:
             return _unwritable(error)
         except grpc.aio.BaseError:

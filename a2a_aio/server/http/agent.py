@@ -59,6 +59,7 @@ class HttpAgent:
             card = with_complete_skills(with_typed_skills(card, skill_set))
         self.handler = RequestHandler(handler, options, card, self.gate.is_open)
         self.grpc = None if options.get("grpc_port") is None else self._grpc_listener(options)
+        self._grpc_skips_middlewares = options.get("grpc_skips_middlewares") is True
         self.cards = Cards(
             card,
             self.handler.checks,
@@ -77,6 +78,13 @@ class HttpAgent:
         with extra("grpc"):
             from ..grpc.listener import Listener
         return Listener(options)
+
+    def check_grpc_may_skip_host(self) -> None:
+        if self.grpc and not self._grpc_skips_middlewares:
+            raise UsageError(
+                "gRPC calls do not pass the middlewares or routes of the app, which may guard this "
+                "agent; if its own `auth` is guard enough, give `grpc_skips_middlewares=True`"
+            )
 
     async def start(self, heartbeat: Heartbeat) -> None:
         await self.handler.start(self.prefix)

@@ -184,10 +184,10 @@ class _Host:
     async def run(self, app: web.Application) -> AsyncIterator[None]:
         if supervisor := current_supervisor():
             self._prepare_worker(supervisor)
-        for agent in (server._agent for server in self.servers.values() if server._agent.grpc):
+        for server in self.servers.values():
             # The router of a sub-app is frozen by now, and its parent's middlewares are unknown.
-            is_behind_host = app.router.frozen or not agent.cards.has_routes
-            agent.gate.check_no_guard_is_bypassed(bool(app.middlewares), is_behind_host)
+            if app.middlewares or app.router.frozen or not server._agent.cards.has_routes:
+                server._agent.check_grpc_may_skip_host()
         await self.start()
         yield
         await self.stop()

@@ -113,17 +113,10 @@ class Gate:
         try:
             return await self.admit(request, type(request).is_local)
         except web.HTTPException as refusal:
-            status = refusal.status if refusal.status in _HTTP_ERRORS else 403
-            raise HttpRefusal(status, refusal.reason) from None
-
-    def check_no_guard_is_bypassed(self, has_middlewares: bool, is_behind_host: bool) -> None:
-        """A gRPC call meets no middleware or route, and those may be all that guards an agent."""
-        if self._authenticator is None and (has_middlewares or (is_behind_host and self.is_public)):
-            raise UsageError(
-                "gRPC calls do not pass the middlewares or routes of the app, which may be what "
-                "guards this agent; give it a validator or a function as `auth=`. To let anyone "
-                'in, the function returns `Caller("")`'
-            )
+            status = refusal.status if refusal.status in (401, 429, 503) else 403
+            names = hdrs.RETRY_AFTER, hdrs.WWW_AUTHENTICATE
+            kept = {str(name): refusal.headers[name] for name in names if name in refusal.headers}
+            raise HttpRefusal(status, refusal.reason, kept) from None
 
     async def _admit_by_headers(self, headers: Mapping[str, str]) -> Caller:
         validator = self.validator

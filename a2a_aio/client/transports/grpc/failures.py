@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import grpc
 from yarl import URL
 
@@ -36,6 +38,7 @@ _BY_STATUS: dict[str, type[ProtocolError]] = {
 }
 # How gRPC itself reports a connection or a stream that was cut.
 _CUT = ("UNAVAILABLE", "CANCELLED", "INTERNAL")
+_TOO_LARGE = re.compile("larger than|size exceeds")
 
 
 def address_of(url: URL) -> str:
@@ -55,7 +58,7 @@ def error_of(failure: grpc.aio.AioRpcError, url: URL) -> A2AError:
         return TransportError(f"the connection to {address_of(url)} was cut: {message}")
     if http_status := _HTTP_STATUSES.get(code):
         # gRPC refuses a message past either side's limit itself, and another try would not help.
-        is_too_large = http_status == 429 and not retry_after and "larger than" in message
+        is_too_large = http_status == 429 and not retry_after and bool(_TOO_LARGE.search(message))
         summary = f"{address_of(url)} answered {code}: {message}"
         return refusal_with(413 if is_too_large else http_status, summary, retry_after)
     return (_BY_REASON.get(reason or "") or _BY_STATUS.get(code, ProtocolError))(message)
