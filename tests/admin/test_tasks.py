@@ -262,6 +262,17 @@ async def test_erased_text_is_in_none_of_a_sqlite_stores_files(shop, tmp_path):
     assert (await agent.client.send("still here")).text == "still here"
 
 
+async def test_a_caller_whose_tasks_have_gone_can_still_be_erased(shop, tmp_path):
+    agent = await shop(f"sqlite:///{tmp_path}/tasks.db")
+    task = await agent.client.send("echo hi", **as_user("erasable"))
+    await agent.outside.erase(task_id=task.id)
+    files = list(tmp_path.glob("tasks.db*"))
+    # The idempotency key names its owner.
+    assert any(b"erasable" in file.read_bytes() for file in files)
+    assert await agent.outside.erase(subject="erasable") == 0
+    assert [file.name for file in files if b"erasable" in file.read_bytes()] == []
+
+
 async def test_a_backup_of_a_live_store_is_whole(shop, tmp_path):
     agent = await shop(f"sqlite:///{tmp_path}/tasks.db")
     tasks = [await agent.client.send(f"echo {number}") for number in range(50)]

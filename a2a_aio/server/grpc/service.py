@@ -208,8 +208,9 @@ class _Exchange:
             reader.close()
         if cut := puller.problem or (isinstance(reader.error, Superseded) and reader.error):
             # This is how gRPC reports a cut connection, after which callers subscribe again.
-            message = service.handler.for_caller(cut).message
-            return HttpRefusal(503, message, code=InternalError.code)
+            return HttpRefusal(
+                503, service.handler.for_caller(cut).message, code=InternalError.code
+            )
         return reader.error
 
     async def fail(self, cause: Exception) -> NoReturn:
