@@ -16,7 +16,7 @@ from rich.console import Console
 from a2a_aio._util.open_files import raise_open_file_limit
 
 from .chart import draw
-from .goals import GOALS, RACES
+from .goals import CHARTED, GOALS
 from .report import tables
 from .rounds import Costs, Rounds
 from .servers import ENGINES, ROOT, SERVERS, BenchmarkError, Server
@@ -49,7 +49,7 @@ def _options() -> argparse.Namespace:
         "--chart",
         type=Path,
         default=ROOT / "docs" / "speed.svg",
-        help="where a run of all six races on every server draws them (default: docs/speed.svg)",
+        help="where a run of the main races on every server draws them (default: docs/speed.svg)",
     )
     options = parser.parse_args()
     if options.rounds < 1:
@@ -81,7 +81,7 @@ async def _run(names: list[str], servers: list[Server], count: int, chart: Path)
         for table in tables(results, servers):
             console.print("", table)
     print(f"Costs and ratios are medians over the rounds ({count}). Every answer was checked.")
-    if set(SERVERS.values()) <= set(servers) and RACES.keys() <= results.keys():
+    if set(SERVERS.values()) <= set(servers) and CHARTED.keys() <= results.keys():
         draw(results, chart)
         print(f"The chart is in {chart}")
 

@@ -8,7 +8,7 @@ from statistics import median
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from .goals import RACES, Case
+from .goals import CHARTED, Case
 from .rounds import Costs
 from .servers import JS_SDK, OURS, PYTHON_SDK
 
@@ -18,11 +18,11 @@ _COLOURS = ("#0969da", "#afb8c1", "#afb8c1")
 
 def draw(results: dict[str, Costs], path: Path) -> None:
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "a2a-aio", "font.size": 10}):
-        figure = Figure(figsize=(9, 3.6), layout="constrained")
+        figure = Figure(figsize=(9, 5.2), layout="constrained")
         figure.suptitle(
             "Server cost, lower is better: a2a-aio on synced SQLite, the SDKs in memory"
         )
-        for axes, (name, race) in zip(figure.subplots(2, 3).flat, RACES.items(), strict=True):
+        for axes, (name, race) in zip(figure.subplots(3, 3).flat, CHARTED.items(), strict=True):
             costs = [median(results[name][Case(server, race.workload)]) for server in _BARS]
             bars = axes.barh(list(_BARS.values()), costs, color=_COLOURS)
             axes.bar_label(bars, [f"{cost:.{int(cost < 20)}f}" for cost in costs], padding=3)

@@ -10,12 +10,14 @@ from a2a_aio.protocol.card import REST
 
 from .big_store import GetAmong, ListPages
 from .callers import Calls, official_client, our_client, our_teams
+from .content import MB, Files, Rows, Turns
 from .crowd import HEARTBEAT_SECONDS, Crowd
 from .flows import FlowSteps
-from .heavy import MB, LargeCalls, ListHeads, Recall, RowsTurn
+from .heavy import LargeCalls, ListHeads, Recall, RowsTurn
 from .servers import (
     DURABLE,
     ENGINES,
+    FLOOR,
     HEAVY,
     HEAVY_ON_POSTGRES,
     HEAVY_ON_REDIS,
@@ -32,7 +34,7 @@ from .servers import (
     ours_with_a_token,
 )
 from .steps import EngineSteps, Sleepers, Steps, Waking
-from .workloads import Fanout, Get, Idle, Send, Streams, TypedSend, Workload
+from .workloads import Fanout, Get, Idle, Send, SendLatency, Streams, TypedSend, Workload
 
 
 class Case(NamedTuple):
@@ -45,10 +47,15 @@ class Race:
     """One workload on every server. The better SDK should cost `at_least` times ours."""
 
     workload: Workload
-    at_least: float
+    # None for a figure that is only reported.
+    at_least: float | None
+    has_floor: bool = True
 
     def cases(self, servers: list[Server]) -> list[Case]:
-        return [Case(server, self.workload) for server in servers if server.name in SERVERS]
+        chosen = [
+            it for it in servers if it.name in SERVERS and (self.has_floor or it is not FLOOR)
+        ]
+        return [Case(server, self.workload) for server in chosen]
 
 
 @dataclass(frozen=True)
@@ -101,7 +108,7 @@ BURST = Streams(streams=8, chunks=1_000)
 
 
 def _against_json_rpc(key: str, title: str, server: Server) -> dict[str, Comparison]:
-    # One burst is over in 20 ms, which is too short to tell 1.25 from 1.
+    # One burst is too short to tell 1.25 from 1.
     workloads = {"send": SEND, "get": GET, "burst": replace(BURST, times=10)}
     return {
         f"{key}-{name}": Comparison(
@@ -117,8 +124,8 @@ def _against_json_rpc(key: str, title: str, server: Server) -> dict[str, Compari
 def _linear(server: Server, store: str) -> Comparison:
     return Comparison(
         f"a stream of 100,000 chunks against one of 1,000, on {store}",
-        subject=Case(server, Streams(streams=1, chunks=100_000)),
-        baseline=Case(server, Streams(streams=1, chunks=1_000, times=100)),
+        subject=Case(server, Streams(streams=1, chunks=100_000, pause_ms=None)),
+        baseline=Case(server, Streams(streams=1, chunks=1_000, pause_ms=None, times=100)),
         at_most=1.3,
     )
 
@@ -186,12 +193,22 @@ def _under_large_calls(key: str, store: str, server: Server) -> dict[str, Bound]
 
 
 GOALS: dict[str, Race | StepRace | Comparison | Bound] = {
-    "send": Race(SEND, at_least=2),
-    "get": Race(GET, at_least=2),
-    "tokens": Race(TOKENS, at_least=7),
-    "burst": Race(BURST, at_least=25),
-    "fanout": Race(Fanout(subscribers=200, chunks=200, pause_ms=5), at_least=2.5),
-    "idle": Race(Idle(streams=3_000), at_least=2),
+    "send": Race(SEND, at_least=3),
+    "get": Race(GET, at_least=2.7),
+    "tokens": Race(TOKENS, at_least=9),
+    "burst": Race(BURST, at_least=35),
+    "unbroken": Race(replace(BURST, pause_ms=None), at_least=25),
+    "fanout": Race(Fanout(subscribers=200, chunks=200, pause_ms=5), at_least=4),
+    "idle": Race(Idle(streams=3_000), at_least=2.1),
+    "rows": Race(Rows(streams=8, rows=1_000), at_least=10, has_floor=False),
+    "file": Race(Files("cpu", calls=16), at_least=2, has_floor=False),
+    "file-memory": Race(Files("memory", calls=4), at_least=2, has_floor=False),
+    "turns": Race(Turns(tasks=8, turns=200), at_least=2, has_floor=False),
+    **{
+        f"p{percentile}-{callers}": Race(SendLatency(callers, percentile), at_least=None)
+        for callers in (1, 32)
+        for percentile in (50, 99)
+    },
     "grpc-send": _against_the_official_grpc_server("send", SEND, 3),
     "grpc-tokens": _against_the_official_grpc_server("tokens", TOKENS, 3),
     "grpc-burst": _against_the_official_grpc_server("burst", BURST, 5),
@@ -288,4 +305,9 @@ GOALS: dict[str, Race | StepRace | Comparison | Bound] = {
     ),
 }
 
-RACES = {name: goal for name, goal in GOALS.items() if isinstance(goal, Race)}
+# Those in the README's chart.
+CHARTED = {
+    name: goal
+    for name, goal in GOALS.items()
+    if isinstance(goal, Race) and goal.at_least and name not in ("unbroken", "file-memory")
+}

@@ -17,10 +17,9 @@ from a2a_aio.bench import WrongAnswer
 from a2a_aio.protocol.jsonrpc import write_request
 from a2a_aio.protocol.stamps import new_id
 
+from .content import MB
 from .servers import Running
 from .workloads import Workload, cpu_microseconds
-
-MB = 1_000_000
 
 
 def _client(server: Running) -> A2AClient:

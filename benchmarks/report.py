@@ -8,7 +8,7 @@ from statistics import median
 from rich import box
 from rich.table import Table
 
-from .goals import GOALS, Bound, Case, Comparison, Race, StepRace
+from .goals import GOALS, Bound, Comparison, Race, StepRace
 from .rounds import Costs
 from .servers import ENGINES, FLOOR, OURS, SDKS, SERVERS, Server
 
@@ -37,7 +37,8 @@ def _table(title: str, labels: list[str], figures: list[str]) -> Table:
 
 
 def _cost(costs: list[float]) -> str:
-    return f"{median(costs):,.1f}"
+    cost = median(costs)
+    return f"{cost:,.{1 if cost >= 2 else 2}f}"
 
 
 def _races(results: dict[str, Costs], servers: list[Server]) -> Table:
@@ -49,14 +50,15 @@ def _races(results: dict[str, Costs], servers: list[Server]) -> Table:
     table = _table("Against the official SDKs", ["workload", "unit"], [*headings, "goal", ""])
     for name, costs in results.items():
         if isinstance(race := GOALS[name], Race):
-            of = {server: costs[Case(server, race.workload)] for server in servers}
+            of = {case.server: costs[case] for case in race.cases(servers)}
+            leads = [ratio(of[sdk], of[OURS]) for sdk in sdks]
             table.add_row(
                 name,
                 race.workload.unit,
-                *[_cost(of[server]) for server in servers],
-                *[f"{ratio(of[a], of[b]):.2f}×" for a, b in pairs],
-                f"≥ {race.at_least:g}×",
-                race_verdict([ratio(of[sdk], of[OURS]) for sdk in sdks], race.at_least),
+                *[_cost(of[server]) if server in of else "" for server in servers],
+                *[f"{ratio(of[a], of[b]):.2f}×" if b in of else "" for a, b in pairs],
+                f"≥ {race.at_least:g}×" if race.at_least else "",
+                race_verdict(leads, race.at_least) if race.at_least else "",
             )
     return table
 

@@ -166,6 +166,11 @@ class Running:
     def resident_bytes(self) -> int:
         return psutil.Process(self.pid).memory_info().rss
 
+    def peak_bytes(self) -> int:
+        """The most that has been resident. Linux keeps count, so no short peak is missed."""
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
     async def settle(self) -> None:
         """Waits until the process is quiet, so that work it does after answering counts too."""
         while True:

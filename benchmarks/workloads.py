@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass, replace
+from statistics import quantiles
+from time import perf_counter
 from typing import Any, ClassVar
 from uuid import uuid4
 
@@ -87,6 +89,35 @@ class Send(Workload):
 
 
 @dataclass(frozen=True)
+class SendLatency(Workload):
+    """The wall-clock time that a blocking echo takes, at one percentile."""
+
+    unit = "ms"
+    callers: int
+    percentile: int
+    calls: int = 3_000
+
+    async def measure(self, server: Running) -> float:
+        texts = [f"Hello, number {index}" for index in range(self.calls)]
+        requests, times = [server.target.send(text) for text in texts], []
+
+        def as_they_leave() -> Iterator[Request]:
+            for request in requests:
+                times.append(perf_counter())
+                yield request
+
+        def check(index: int, answer: Any) -> None:
+            times[index] = perf_counter() - times[index]
+            expect_completed(answer, texts[index])
+
+        await call_many(server.target, as_they_leave(), check, concurrency=self.callers)
+        return quantiles(times, n=100)[self.percentile - 1] * 1000
+
+    def warm_up(self) -> list[Workload]:
+        return [Send(WARM_UP_CALLS)]
+
+
+@dataclass(frozen=True)
 class TypedSend(Workload):
     """A data part in and one out. With no `skill`, the server has to find it."""
 
@@ -130,12 +161,12 @@ class Get(Workload):
 
 @dataclass(frozen=True)
 class Streams(Workload):
-    """`streams` at once, `times` in a row."""
+    """`streams` at once, `times` in a row. With no pause at all, the handler never awaits."""
 
     unit = "µs a chunk"
     streams: int
     chunks: int
-    pause_ms: int = 0
+    pause_ms: int | None = 0
     times: int = 1
 
     async def measure(self, server: Running) -> float:

@@ -35,8 +35,8 @@ if TYPE_CHECKING:
 AnyConnection: TypeAlias = "Connection | GrpcConnection"
 
 
-def _message(content: Any, skill: str | None) -> Message:
-    message = Message.user(content)
+def _message(content: Any, skill: str | None, task_id: str | None = None) -> Message:
+    message = Message.user(content, task_id=task_id)
     return message if skill is None else for_skill(message, skill)
 
 
@@ -81,9 +81,22 @@ class Target:
 
         return await GrpcConnection.open(self.url, metadata_of(self._metadata))
 
-    def send(self, content: Any, *, blocking: bool = True, skill: str | None = None) -> Request:
-        configuration = None if blocking else SendMessageConfiguration(return_immediately=True)
-        return self._encode(SEND, SendMessageRequest(_message(content, skill), configuration))
+    def send(
+        self,
+        content: Any,
+        *,
+        blocking: bool = True,
+        skill: str | None = None,
+        task_id: str | None = None,
+        history_length: int | None = None,
+    ) -> Request:
+        configuration = None
+        if not blocking or history_length is not None:
+            configuration = SendMessageConfiguration(
+                history_length=history_length, return_immediately=not blocking
+            )
+        message = _message(content, skill, task_id)
+        return self._encode(SEND, SendMessageRequest(message, configuration))
 
     def stream(self, content: Any, *, skill: str | None = None) -> Request:
         return self._encode(STREAM, SendMessageRequest(_message(content, skill)))

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from typing import Any
 
 import uvloop
 
-from a2a_aio import A2AServer, Context, JWTValidator, create_app
+from a2a_aio import A2AServer, Context, InputRequired, JWTValidator, create_app
 
 from . import script
 from .hosting import serve_aiohttp, take_port
 
 
-async def probe(ctx: Context) -> str | AsyncIterator[str]:
+async def probe(ctx: Context) -> Any:
     """Echoes, or streams numbered chunks."""
     text = ctx.text
-    return script.chunks(text) if script.asks_for_chunks(text) else script.echo(text)
+    if text.startswith(("chunks ", "rows ")):
+        return script.chunks(text) if script.asks_for_chunks(text) else script.rows(text)
+    if text.startswith("ask "):
+        raise InputRequired(text)
+    return ctx.files[0] if text == "file" else script.echo(text)
 
 
 async def serve_grpc() -> None:

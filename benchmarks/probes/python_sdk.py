@@ -7,7 +7,7 @@ from uuid import uuid4
 
 import uvicorn
 import uvloop
-from a2a.helpers import new_task_from_user_message
+from a2a.helpers import new_data_part, new_task_from_user_message
 from a2a.server.agent_execution import AgentExecutor, RequestContext
 from a2a.server.events import EventQueue
 from a2a.server.request_handlers import DefaultRequestHandler
@@ -22,8 +22,9 @@ from .hosting import BACKLOG, RPC_PATH, take_listener, take_port
 
 class Probe(AgentExecutor):
     async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
-        task = new_task_from_user_message(context.message)
-        await event_queue.enqueue_event(task)
+        if (task := context.current_task) is None:
+            task = new_task_from_user_message(context.message)
+            await event_queue.enqueue_event(task)
         updater = TaskUpdater(event_queue, task.id, task.context_id)
         text = context.get_user_input()
         if script.asks_for_chunks(text):
@@ -32,6 +33,17 @@ class Probe(AgentExecutor):
             async for chunk in script.chunks(text):
                 await updater.add_artifact([Part(text=chunk)], artifact_id, append=append)
                 append = True
+        elif text.startswith("rows "):
+            await updater.start_work()
+            artifact_id, append = str(uuid4()), False
+            async for row in script.rows(text):
+                await updater.add_artifact([new_data_part(row)], artifact_id, append=append)
+                append = True
+        elif text.startswith("ask "):
+            await updater.requires_input(updater.new_agent_message([Part(text=text)]))
+            return
+        elif text == "file":
+            await updater.add_artifact([context.message.parts[1]])
         else:
             # No `working` update: a blocking caller would never see it, and each event costs.
             await updater.add_artifact([Part(text=script.echo(text))])

@@ -6,7 +6,8 @@ import pytest
 from benchmarks.big_store import Fill, GetAmong, ListPages
 from benchmarks.callers import Calls, official_client, our_client, our_teams
 from benchmarks.chart import draw
-from benchmarks.goals import GOALS, RACES, Case
+from benchmarks.content import Files, Rows, Turns
+from benchmarks.goals import CHARTED, GOALS, Case
 from benchmarks.report import race_verdict, ratio, tables
 from benchmarks.rounds import Rounds
 from benchmarks.servers import (
@@ -21,7 +22,7 @@ from benchmarks.servers import (
     start,
 )
 from benchmarks.steps import Sleepers, Steps, Waking
-from benchmarks.workloads import Fanout, Get, Idle, Send, Streams, TypedSend
+from benchmarks.workloads import Fanout, Get, Idle, Send, SendLatency, Streams, TypedSend
 
 PROBES = [SERVERS[name] for name in ("ours", "floor", "python-sdk")]
 PROBES += [GOALS[name].subject.server for name in ("rest-send", "0.3-send", "durable-send")]
@@ -34,6 +35,21 @@ async def test_a_probe_answers_every_workload_rightly(probe):
             assert await workload.measure(server) > 0
         await Idle(3).measure(server)
     assert not psutil.pid_exists(server.pid)
+
+
+@pytest.mark.parametrize("name", ["ours", "python-sdk"])
+async def test_a_probe_answers_with_rows_files_and_questions(name):
+    with start(SERVERS[name]) as server:
+        for workload in (Rows(2, 5), Files("cpu", 2, 100), Turns(2, 3), SendLatency(2, 99, 10)):
+            assert await workload.measure(server) > 0
+        assert await Files("memory", 2, 2_000_000).measure(server) > 2
+
+
+@pytest.mark.parametrize("case", GOALS["grpc-send"].cases([SERVERS["ours"]]), ids=["ours", "sdk"])
+async def test_a_probe_answers_over_grpc(case):
+    with start(case.server) as server:
+        for workload in (Send(40), Get(40), Streams(3, 5), Streams(3, 5, pause_ms=None)):
+            assert await workload.measure(server) > 0
 
 
 async def test_a_server_that_dies_is_named():
@@ -63,18 +79,19 @@ def test_the_tables_put_each_ratio_the_right_way_up():
     race, comparison = [
         [next(iter(column.cells)) for column in table.columns] for table in tables(results, servers)
     ]
-    assert race[-5:] == ["2.00×", "10.00×", "2.50×", "≥ 2×", "met"]
+    assert race[-5:] == ["2.00×", "10.00×", "2.50×", "≥ 3×", "MISSED"]
     assert comparison[-3:] == ["1.50×", "≤ 1.3×", "MISSED"]
 
 
 def test_the_chart_shows_each_servers_median(tmp_path):
-    servers, costs = list(SERVERS.values()), [[1, 7.5, 9], [5], [321], [45]]
+    costs = dict(zip(SERVERS.values(), [[1, 7.5, 9], [5], [321], [45]], strict=True))
     results = {
-        name: dict(zip(race.cases(servers), costs, strict=True)) for name, race in RACES.items()
+        name: {case: costs[case.server] for case in race.cases(list(costs))}
+        for name, race in CHARTED.items()
     }
     draw(results, tmp_path / "chart.svg")
     svg = (tmp_path / "chart.svg").read_text()
-    assert [svg.count(f">{label}<") for label in ("7.5", "321", "45")] == [6] * 3
+    assert [svg.count(f">{label}<") for label in ("7.5", "321", "45")] == [9] * 3
 
 
 async def test_the_further_workloads_run_and_check_their_answers():

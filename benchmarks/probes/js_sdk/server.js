@@ -3,9 +3,9 @@
 import { randomUUID } from "node:crypto";
 import { setMaxListeners } from "node:events";
 import { createServer } from "node:http";
-import { setTimeout as sleep } from "node:timers/promises";
+import { setImmediate as turn, setTimeout as sleep } from "node:timers/promises";
 
-import { AgentCard, TaskState } from "@a2a-js/sdk";
+import { AgentCard, Role, TaskState } from "@a2a-js/sdk";
 import { AgentEvent, DefaultRequestHandler, InMemoryTaskStore } from "@a2a-js/sdk/server";
 import { jsonRpcHandler, UserBuilder } from "@a2a-js/sdk/server/express";
 import express from "express";
@@ -24,17 +24,18 @@ function gate(name) {
 const status = (state) => ({ state, timestamp: new Date().toISOString() });
 
 const probe = {
-  async execute({ taskId, contextId, userMessage }, bus) {
+  async execute({ taskId, contextId, userMessage, task }, bus) {
     const artifactId = randomUUID();
     const move = (state) =>
       bus.publish(AgentEvent.statusUpdate({ taskId, contextId, status: status(state) }));
-    const output = (value, append) => {
-      const artifact = { artifactId, parts: [{ content: { $case: "text", value } }] };
+    const publish = (part, append) => {
+      const artifact = { artifactId, parts: [part] };
       bus.publish(AgentEvent.artifactUpdate({ taskId, contextId, artifact, append }));
     };
+    const output = (value, append) => publish({ content: { $case: "text", value } }, append);
 
     bus.publish(
-      AgentEvent.task({
+      AgentEvent.task(task ?? {
         id: taskId,
         contextId,
         status: status(TaskState.TASK_STATE_SUBMITTED),
@@ -50,8 +51,24 @@ const probe = {
       if (gateName) await gate(gateName).opened;
       for (let index = 0; index < count; index++) {
         if (pauseMs) await sleep(pauseMs);
+        else if (pauseMs === 0) await turn();
         output(`${String(index).padStart(6, "0")} `, index > 0);
       }
+    } else if (text.startsWith("rows ")) {
+      move(TaskState.TASK_STATE_WORKING);
+      for (let row = 0; row < Number(text.split(" ")[1]); row++) {
+        await turn();
+        const value = { row, name: `Item ${row}`, price: row + 0.5, tags: ["new", "sale"] };
+        publish({ content: { $case: "data", value } }, row > 0);
+      }
+    } else if (text.startsWith("ask ")) {
+      const message = { ...userMessage, messageId: randomUUID(), role: Role.ROLE_AGENT };
+      const asking = { ...status(TaskState.TASK_STATE_INPUT_REQUIRED), message };
+      bus.publish(AgentEvent.statusUpdate({ taskId, contextId, status: asking }));
+      bus.finished();
+      return;
+    } else if (text === "file") {
+      publish(userMessage.parts[1], false);
     } else {
       // No `working` update: a blocking caller would never see it, and each event costs.
       if (text.startsWith("open ")) gate(text.slice("open ".length)).open();
@@ -76,7 +93,8 @@ const card = AgentCard.fromJSON({
 });
 const requestHandler = new DefaultRequestHandler(card, new InMemoryTaskStore(), probe);
 const app = express().disable("etag").disable("x-powered-by");
-app.use("/a2a", jsonRpcHandler({ requestHandler, userBuilder: UserBuilder.noAuthentication }));
+// The handler's own parser refuses bodies over 100 kB.
+app.use("/a2a", express.json({ limit: "32mb" }), jsonRpcHandler({ requestHandler, userBuilder: UserBuilder.noAuthentication }));
 createServer(app).listen({ fd: Number(process.argv.at(-1)) }, 4096);
 
 // The benchmark holds our standard input open for as long as it lives.
