@@ -226,9 +226,6 @@ async def _erase(tasks: Tasks, args: argparse.Namespace) -> None:
         if not matches(caller, args.subject, args.tenant, args.issuer):
             raise UsageError(f"that task is of {_name_of(caller)}, whom the filters leave out")
     elif not (counts := await tasks.count(**_caller_filters(args))):
-        if args.yes:
-            # Their keys may be left, or the bytes that an earlier erase could not wipe.
-            await tasks.erase(**_caller_filters(args))
         raise UsageError(f"no caller with the subject {args.subject!r} and those filters has tasks")
     what = " and ".join(f"{_tasks(count)} of {_name_of(caller)}" for caller, count in counts)
     if not args.yes:

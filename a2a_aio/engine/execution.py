@@ -9,6 +9,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from enum import StrEnum
 from functools import partial
+from inspect import CORO_CREATED, getcoroutinestate, iscoroutine
 from logging import INFO
 from math import inf
 from threading import get_ident
@@ -676,17 +677,22 @@ class Execution:
         """Puts the task aside for whichever process has room, ahead of those that came after it."""
         if not self.is_closing and (state := self.call_state):
             state.was_interrupted |= self.phase is _RUNNING
-            # As after a crash, which a rehearsal must show. The rerun remembers the same again.
-            self.sign_in = self.remembered = None
-            self.put_aside(min(state.since, self.shared.store.clock.now()))
+            self._hand_over(state)
+
+    def _hand_over(self, state: CallState) -> None:
+        # As after a crash, which a rehearsal must show. The rerun remembers the same again.
+        self.sign_in = self.remembered = None
+        self.put_aside(min(state.since, self.shared.store.clock.now()))
 
     def return_to_queue(self) -> bool:
         """False unless the task has come from the queue, and its handler has not started."""
-        state = self.call_state
-        if state is None or self.phase is not _PREPARING:
+        state, coroutine = self.call_state, self._coroutine and self._coroutine.get_coro()
+        # An asyncio task takes its first step only in the loop's next iteration.
+        is_unstarted = iscoroutine(coroutine) and getcoroutinestate(coroutine) == CORO_CREATED
+        if state is None or not (self.phase is _PREPARING or is_unstarted):
             return False
         state.runs, state.is_only_run = 0, False
-        self.hand_over()
+        self._hand_over(state)
         return True
 
     def _encoded_state(self) -> bytes:

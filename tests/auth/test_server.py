@@ -85,7 +85,7 @@ BAD_TOKENS = {
 
 
 @pytest.mark.parametrize("case", BAD_TOKENS)
-async def test_a_bad_token_is_refused_on_every_route(serve, http, case, caplog):
+async def test_a_bad_token_is_refused_on_every_route(grpc_dialect, serve, http, case, caplog):
     caplog.set_level(logging.DEBUG)
     status, make = BAD_TOKENS[case]
     bad, handler = make(), Held()
@@ -98,7 +98,7 @@ async def test_a_bad_token_is_refused_on_every_route(serve, http, case, caplog):
         events = own.stream_rpc_events(await request.read(), request=request)
         return web.json_response([event async for event in events])
 
-    app = create_app(handler, name="Chef", auth=validator())
+    app = create_app(handler, name="Chef", auth=validator(), grpc_port=0)
     own.setup(app, routes=False)
     app.add_routes([web.post("/unary", unary), web.post("/streaming", streaming)])
     url = await serve(app)
@@ -106,10 +106,10 @@ async def test_a_bad_token_is_refused_on_every_route(serve, http, case, caplog):
     responses = []
     for dialect in DIALECTS.values():
         agent = Peer(http, url, dialect).with_headers(**bearer(bad))
-        for operation in dialect.methods:
-            responses.append(
-                await agent.request(operation, agent.params("hi") | {"id": "t", "taskId": "t"})
-            )
+        # gRPC has no place for another method's fields, or for a header that is not ASCII.
+        params = {} if dialect is grpc_dialect else agent.params("hi") | {"id": "t", "taskId": "t"}
+        if params or bad.isascii():
+            responses += [await agent.request(operation, params) for operation in dialect.methods]
     send = V10.body("send", Peer(http, url).params("hi"))
     for path in ("/", "/a2a/", "/unary", "/streaming"):
         responses.append(await http.post(url + path, json=send, headers=bearer(bad)))

@@ -160,7 +160,8 @@ async def test_extensions_go_under_both_names_and_come_back_under_either(peer, n
 @pytest.mark.parametrize(
     "options",
     [
-        {"binding": "GRPC"},
+        {"binding": "SOAP"},
+        {"binding": "GRPC", "version": "0.3"},
         {"binding": "HTTP+JSON", "version": "0.3"},
         {"tenant": "acme", "version": "0.3"},
         {"tenant": ""},

@@ -71,7 +71,7 @@ async def test_with_no_card_the_url_is_the_endpoint_in_either_version(peer):
 
 
 async def test_a_card_with_only_interfaces_is_called_in_1_0_with_its_tenant(peer, client):
-    offers = [interface("/g", binding="GRPC"), interface("/old", "0.3")]
+    offers = [interface("/g", "0.3", "GRPC"), interface("/old", "0.3")]
     peer.pages[CARD] = {"supportedInterfaces": [*offers, interface("/new", tenant="acme")]}
     peer.on("SendMessage", HI_1_0)
     assert (await client.send("hello")).text == "hi"
@@ -129,7 +129,7 @@ async def test_a_sloppy_card_needs_only_an_endpoint(peer):
 
 
 async def test_a_card_with_no_binding_that_we_speak_says_so(peer, client):
-    peer.pages[CARD] = {"supportedInterfaces": [interface("/g", binding="GRPC")]}
+    peer.pages[CARD] = {"supportedInterfaces": [interface("/g", "0.3", "GRPC")]}
     with pytest.raises(A2AError, match="only GRPC"):
         await client.send("hello")
 

@@ -111,7 +111,7 @@ async def test_an_interface_that_leads_to_other_tasks_is_not_tried(host, given, 
 
 
 async def test_a_card_that_offers_nothing_usable_is_not_kept(host):
-    host.offers(interface("/g", binding="GRPC"))
+    host.offers(interface("/g", "0.3", "GRPC"))
     host.agents = {"/a": None}
     async with A2AClient(host.url) as client:
         with pytest.raises(A2AError, match="only GRPC"):

@@ -53,6 +53,7 @@ class Faults:
         self._counts = counts
         self._random = Random(plan.seed)
         self._is_over = False
+        self._seconds_stepped = 0
         # The ids of the processes that were killed or frozen, and so may have lost tasks.
         self.harmed = set()
 
@@ -109,11 +110,19 @@ class Faults:
                     *(post(n, "/step-clock", seconds) for n in self._nodes)
                 )
                 self._counts["clock steps"] += any(stepped)
+                self._seconds_stepped += seconds
                 node = await self._victim(random, WEIGHTS[::-1])
                 seconds = random.uniform(1.2, 2) * self._plan.lease
                 if await post(node, "/block-loop", seconds):
                     self._counts["blocked loops"] += 1
                     await asyncio.sleep(seconds)
+
+    async def catch_up_clocks(self):
+        """A restart has put a node's clock back, and what was due by a later clock would wait."""
+        async with aiohttp.ClientSession(raise_for_status=True) as http:
+            for node in self._nodes:
+                params = {"seconds": str(self._seconds_stepped)}
+                await http.post(node.url + "/step-clock", params=params)
 
     async def _upset_store(self, round_):
         if round_ % 2:
@@ -163,6 +172,7 @@ async def storm(kind, folder, plan):
                 stopping.set()
                 # Time for a lease to lapse, and for the longest task to end.
                 deadline = monotonic() + 1.5 * plan.lease + (15 if plan.is_durable else 5)
+            await faults.catch_up_clocks()
             while True:
                 tasks = await _stored_tasks(client)
                 runs = noted(folder)
