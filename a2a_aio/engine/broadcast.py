@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from ..protocol.chunks import ChunkWriter, TextChunks
 from ..protocol.errors import A2AError
 from ..protocol.fold import TaskFold, status_update
-from ..protocol.model import Event, Task, TaskArtifactUpdateEvent
+from ..protocol.model import Event, Task, TaskArtifactUpdateEvent, TaskStatusUpdateEvent
 from ..protocol.wire import Wire
 from .limits import Overloaded
 
@@ -22,9 +22,11 @@ from .limits import Overloaded
 _JOIN_BYTES = 16 * 1024
 # A longer batch needs a buffer that the allocator gives back each time, at a cost in page faults.
 _EVENTS_PER_BATCH = 128
-# A task with this many readers rests between flushes.
+# Output that follows a flush this closely waits, and leaves with whatever else comes meanwhile.
+_SHORTEST_REST_SECONDS = 0.0005
+# A task with this many readers rests longer.
 _CROWD = 20
-_REST_SECONDS_PER_READER = 50e-6
+_REST_SECONDS_PER_READER = 100e-6
 # About one frame of a screen.
 _LONGEST_REST_SECONDS = 0.02
 
@@ -173,30 +175,39 @@ class Broadcast:
     def _hold(self, item: Event | TextChunks) -> None:
         self._pending.append(item)
         self._pending_count += 1
-        if self._pending_count == 1:
+        if self._pending_count == 1 or (
+            type(item) is TaskStatusUpdateEvent and len(self._readers) < _CROWD
+        ):
             self._dispatcher.flush_soon(self)
         elif self._pending_count >= _EVENTS_PER_BATCH and len(self._readers) < _CROWD:
             self.flush()
 
     def flush_when_rested(self) -> None:
-        """Each flush is a write for every reader, so a crowd gets a rest in proportion after it.
+        """Each flush is a write for every reader, so a rest follows it, in proportion.
 
         That keeps one popular task from taking the whole loop. Events wait, and leave together.
         """
         if not self._pending:
             return
-        if len(self._readers) < _CROWD:
+        now, is_crowd = monotonic(), len(self._readers) >= _CROWD
+        # Progress often comes just before work that blocks the loop, so it leaves at once.
+        if now < self._rested_at and (
+            is_crowd or type(self._pending[-1]) is not TaskStatusUpdateEvent
+        ):
+            # uvloop's timers count whole milliseconds.
+            wait = max(self._rested_at - now, 0.001)
+            asyncio.get_running_loop().call_later(wait, self._flush_and_rest)
+        elif is_crowd:
+            self._flush_and_rest()
+        else:
+            self._rested_at = now + _SHORTEST_REST_SECONDS
             self._seal()
             self._wake_readers()
-        elif (wait := self._rested_at - monotonic()) > 0:
-            asyncio.get_running_loop().call_later(wait, self._flush_and_rest)
-        else:
-            self._flush_and_rest()
 
     def _flush_and_rest(self) -> None:
         if self._pending:
             rest = min(len(self._readers) * _REST_SECONDS_PER_READER, _LONGEST_REST_SECONDS)
-            self._rested_at = monotonic() + rest
+            self._rested_at = monotonic() + max(rest, _SHORTEST_REST_SECONDS)
             self.flush()
 
     def flush(self) -> None:

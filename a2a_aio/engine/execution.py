@@ -50,6 +50,7 @@ from .durable import Rehearsal
 from .endings import TaskFailed
 from .limits import Limits, Overloaded
 from .output import agent_message
+from .recent_pauses import MIN_TURNS, RecentPauses
 from .turn_log import log_turn, logger
 from .writer import TaskWriter, WriteBehind
 
@@ -124,6 +125,7 @@ class Executions:
         self.lease_since = self.lease_until = 0.0
         self.dispatcher = Dispatcher()
         self.write_behind = WriteBehind(store)
+        self.recent_pauses = RecentPauses()
         # Oldest first.
         self.by_id: dict[str, Execution] = {}
         self.is_draining = False
@@ -262,7 +264,7 @@ class Execution:
         # The task as it was found, until a new turn's handler starts.
         self._as_found = None if is_new else stored
         self._state: dict[str, Any] | None = _decode_state(stored.state) if stored.state else None
-        self._history_bytes = 0 if is_new else sum(map(message_bytes, task.history))
+        self._history_bytes = stored.history_bytes or sum(map(message_bytes, task.history))
         self._output_bytes = 0 if is_new else sum(map(artifact_bytes, task.artifacts))
         # Of the artifact that holds this turn's text, once it has some.
         self._text_id = ""
@@ -720,6 +722,8 @@ class Execution:
         if error is None and self._closed_task:
             if logger.isEnabledFor(INFO):
                 self._log_turn()
+            if len(self.turns) >= MIN_TURNS:
+                self._keep_if_paused(self._closed_task)
             self.broadcast.close(self._closed_task)
             return
         if error is None:
@@ -730,6 +734,14 @@ class Execution:
         self.broadcast.abort(error)
         if not isinstance(error, Superseded):
             self.shared.on_doubt(self.task.id, self._as_found, self._writer.write_in_doubt)
+
+    def _keep_if_paused(self, task: Task) -> None:
+        if task.state in PAUSED and (stored := self._writer.as_stored(task, self.turns)):
+            # The question is counted when the next turn files it.
+            stored.history_bytes = self._history_bytes - (
+                message_bytes(task.status.message) if task.status.message else 0
+            )
+            self.shared.recent_pauses.keep(stored, self.size)
 
     def _log_turn(self) -> None:
         task, shared = self.task, self.shared

@@ -67,6 +67,7 @@ class Maintenance:
     async def _reconcile(self) -> None:
         while True:
             await self._store.clock.sleep(ROUND_SECONDS / 4)
+            self._executions.recent_pauses.drop_old()
             try:
                 await self._recovery.reconcile()
             except StoreError as error:

@@ -27,11 +27,11 @@ from ..protocol.sizes import message_bytes
 from ..protocol.stamps import new_id
 from ..protocol.wire import IDEMPOTENCY_HEADER
 from ..stores.layout import EVERYTHING, StoredTask, entries_in
-from ..stores.records import MESSAGES, OutboxRow, Record
+from ..stores.records import HEAD_ONLY, MESSAGES, OutboxRow, Record
 from .broadcast import Broadcast, Superseded
 from .call import MAX_ID_LENGTH, Call, is_id
 from .execution import Execution, Executions, check_history_size, is_among
-from .finder import TaskFinder, is_running
+from .finder import Found, TaskFinder, is_running
 from .idempotency import IdempotencyRecord, recall
 from .leases import LEASE_SECONDS, STUCK_SECONDS
 from .limits import Overloaded
@@ -260,8 +260,7 @@ class MessageRouter:
         store, sent = self._store, request.message
         while True:
             record = await recall(store, call, sent) if call.idempotency_key else None
-            found = await self._finder.find(task_id, call, EVERYTHING)
-            known = found if isinstance(found, Execution) else StoredTask.of(found)
+            found, known = await self._find_whole(task_id, call, may_be_kept=not record)
             task = known.task.snapshot() if isinstance(known, Execution) else known.task
             if self._admit_to_task:
                 self._admit_to_task(task.history[0], request, call.caller)
@@ -287,6 +286,17 @@ class MessageRouter:
                     taken = await self._resume(known, message, request, call)
                 if taken:
                     return taken
+
+    async def _find_whole(
+        self, task_id: str, call: Call, may_be_kept: bool
+    ) -> tuple[Found, Execution | StoredTask]:
+        """If the task was kept in memory, the record that comes with it has only its head."""
+        if may_be_kept and (kept := self._executions.recent_pauses.take(task_id)):
+            found = await self._finder.find(task_id, call, HEAD_ONLY)
+            if isinstance(found, Record) and found.head == kept.head:
+                return found, kept
+        found = await self._finder.find(task_id, call, EVERYTHING)
+        return found, found if isinstance(found, Execution) else StoredTask.of(found)
 
     # Each method below gives None if the task has moved on, and must be looked up again.
 

@@ -19,7 +19,7 @@ from ..protocol.model import Message, Task, TaskArtifactUpdateEvent, TaskStatusU
 from ..stores.base import LARGE_BYTES, Store, rest_for
 from ..stores.checkpoints import CallState, Checkpoint
 from ..stores.commits import Outcome
-from ..stores.layout import StoredTask
+from ..stores.layout import StoredTask, Turns
 from ..stores.records import HEAD_ONLY, Append, Claim, Head, OutboxRow, Save, size_of
 from ..stores.task_log import ONE_ROW_BYTES, TaskLog, one_row
 from .broadcast import Superseded
@@ -351,6 +351,10 @@ class TaskWriter:
             waiters, self._waiters = self._waiters, ()
             for _, then in waiters:
                 then(error)
+
+    def as_stored(self, task: Task, turns: Turns) -> StoredTask | None:
+        """Once the turn has closed: what reading the task would give, if that is known here."""
+        return self._log.as_stored(self.head, task, turns) if self._log else None
 
     @property
     def write_in_doubt(self) -> Save | Append | Claim | None:

@@ -21,6 +21,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_SEARCH_FROM_BYTES = 64 * 1024
 
 _HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
 _LONE_SURROGATE = re.compile(rb"%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIGH, _LOW))
@@ -91,9 +92,21 @@ def convert_card(json: Any) -> AgentCard:
     return msgspec.convert(usable, AgentCard)
 
 
+def _openings_in(document: bytes, limit: int) -> int:
+    """Counts up to just past `limit`. In a large file, `find` is far quicker than `count`."""
+    if len(document) < _SEARCH_FROM_BYTES:
+        return document.count(b"{") + document.count(b"[")
+    count = 0
+    for opening in b"{[":
+        position = -1
+        while count <= limit and (position := document.find(opening, position + 1)) >= 0:
+            count += 1
+    return count
+
+
 def nests_deeper(document: bytes, limit: int) -> bool:
     """Whether JSON text nests past `limit` levels. Takes linear time and does not parse."""
-    if document.count(b"{") + document.count(b"[") <= limit:
+    if _openings_in(document, limit) <= limit:
         return False
     unescaped = document.replace(b"\\\\", b"").replace(b'\\"', b"")
     # Dropping `""` keeps every other quote's role, and leaves few strings to split at.

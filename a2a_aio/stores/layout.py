@@ -178,6 +178,8 @@ class StoredTask(msgspec.Struct, gc=False):
     # `ctx.state`, as JSON.
     state: bytes = b""
     checkpoints: Sequence[tuple[Piece, Checkpoint]] = ()
+    # The size of the history, or 0 if no one has counted it.
+    history_bytes: int = 0
 
     @classmethod
     def new(cls, task_id: str, owner: str, context_id: str, now: int) -> StoredTask:

@@ -18,7 +18,7 @@ from ..protocol.sizes import artifact_bytes, message_bytes, task_bytes
 from ..protocol.wire import encode
 from .checkpoints import CallState, Checkpoint, Mark
 from .commits import MAX_COMMIT_BYTES
-from .layout import Entries, Entry, Remembered, StoredTask, TaskEvent, private_of, state_code
+from .layout import Entries, Entry, Remembered, StoredTask, TaskEvent, Turns, private_of, state_code
 from .records import MEMORY, MESSAGES, OUTPUT, STATE, STEPS, TIMELINE, Append, Head, Piece, Save
 
 # A task that has ended by its first write is one row, up to this size.
@@ -91,6 +91,7 @@ class TaskLog:
         "_progress_bytes",
         "_replacements",
         "_short_texts",
+        "_state",
         "_updated",
         "_version",
         "checkpoint_bytes",
@@ -101,7 +102,7 @@ class TaskLog:
     def __init__(self, stored: StoredTask) -> None:
         head, self._inline = stored.head, stored.inline
         self._id, self._owner, self._context_id = head.id, head.owner, head.context_id
-        self._private = private_of(head)
+        self._private, self._state = private_of(head), b""
         self._updated, self._version = head.updated, head.version
         self.last_number = head.version or 1
         self._pending: dict[int, _Pending] = {}
@@ -137,6 +138,12 @@ class TaskLog:
         for artifact in task.artifacts[len(inline.artifacts) :]:
             log.add_update(TaskArtifactUpdateEvent(artifact=artifact), artifact_bytes(artifact))
         return log
+
+    def as_stored(self, head: Head, task: Task, turns: Turns) -> StoredTask | None:
+        """For a task whose closing status is stored. None if it has entries to keep track of."""
+        if self._replacements or self._checkpoints:
+            return None
+        return StoredTask(head, task, self._inline, self._private.turn, turns, state=self._state)
 
     def set_turn(self, turn: int) -> None:
         self._private.turn = turn
@@ -227,6 +234,7 @@ class TaskLog:
 
     def set_state(self, json: bytes) -> None:
         """Comes just before a closing status. Empty bytes leave no state in the store."""
+        self._state = json
         if self._private.state_at:
             self.drop(self._private.state_at)
         self._private.state_at = self._add(_Whole(STATE, json), len(json)) if json else 0

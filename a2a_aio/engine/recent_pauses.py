@@ -1,0 +1,43 @@
+"""Keeps long tasks that have just paused, so that a next turn need not read all earlier ones."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from time import monotonic
+
+from ..stores.layout import StoredTask
+
+# A shorter task is read about as quickly as it is checked.
+MIN_TURNS = 4
+_MAX_BYTES = 16 * 2**20
+_MAX_SECONDS = 300.0
+# What a turn's objects take in memory, beyond their content.
+_TURN_BYTES = 1500
+
+
+class RecentPauses:
+    """The store still decides: a task from here is good only if it has the stored version."""
+
+    def __init__(self) -> None:
+        # Each with its size and when it paused, the oldest first.
+        self._tasks: OrderedDict[str, tuple[StoredTask, int, float]] = OrderedDict()
+        self._bytes = 0
+
+    def keep(self, stored: StoredTask, content_bytes: int) -> None:
+        self.take(stored.head.id)
+        size = content_bytes + len(stored.state) + stored.turn * _TURN_BYTES
+        if size <= _MAX_BYTES // 4:
+            self._tasks[stored.head.id] = stored, size, monotonic()
+            self._bytes += size
+            while self._bytes > _MAX_BYTES:
+                self.take(next(iter(self._tasks)))
+
+    def take(self, task_id: str) -> StoredTask | None:
+        stored, size, _ = self._tasks.pop(task_id, (None, 0, 0))
+        self._bytes -= size
+        return stored
+
+    def drop_old(self) -> None:
+        long_ago = monotonic() - _MAX_SECONDS
+        for task_id in [key for key, (_, _, since) in self._tasks.items() if since < long_ago]:
+            self.take(task_id)
