@@ -36,26 +36,38 @@ class Puller(OpenResponse):
         self._has_empty_beats = has_empty_beats
         self._beat: bytes | None = None
         self._stirred = asyncio.Event()
-        reader.wake = self._stirred.set
+        reader.wake = self.stir
+
+    def stir(self) -> None:
+        """Called whenever there may be more to take."""
+        self._stirred.set()
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether nothing follows what `take` still has."""
+        return self.problem is not None or self._reader.has_ended
+
+    def take(self) -> bytes | None:
+        """The next events as lines of JSON, or None if there are none yet."""
+        lines = None if self.problem else self._reader.take()
+        if lines is None and not self.has_ended:
+            lines = self._beat
+        self._beat = None
+        if lines is not None:
+            self.due = monotonic() + self.interval
+        return lines
 
     async def next(self) -> bytes | None:
-        """The next events as lines of JSON, or None at the end."""
-        while not self.problem:
-            lines = self._reader.take()
-            if lines is None and self._reader.has_ended:
-                return None
-            lines, self._beat = lines or self._beat, None
-            if lines is not None:
-                self.due = monotonic() + self.interval
-                return lines
+        """Waits for the next events. None at the end."""
+        while (lines := self.take()) is None and not self.has_ended:
             self._stirred.clear()
             await self._stirred.wait()
-        return None
+        return lines
 
     def beat(self) -> None:
         event = beat_event(self._reader, monotonic() - self._opened)
         self._beat = event or (b"" if self._has_empty_beats else None)
-        self._stirred.set()
+        self.stir()
 
     def check(self, now: float) -> None:
         lag, limits = self._reader.lag_bytes, self._limits
@@ -68,4 +80,4 @@ class Puller(OpenResponse):
     def cut(self) -> None:
         self.problem = InternalError("the stream's reader fell behind; subscribe again")
         self._reader.close()
-        self._stirred.set()
+        self.stir()

@@ -28,15 +28,15 @@ from ...protocol.errors import (
 )
 from ...protocol.identity import SERVER_HEADER, OurServer
 from ...protocol.operations import Operation
-from ...protocol.protobuf.codec import EventWriter, read, write
+from ...protocol.protobuf.codec import read, write
 from ...protocol.protobuf.schema import METHODS, SERVICE
 from ...protocol.protobuf.status import EMPTY_HEARTBEATS_HEADER, STATUS_TRAILER, write_status
 from ...protocol.sizes import SLOWEST_BYTES_A_SECOND
 from ...protocol.wire import EXTENSIONS_HEADERS, V1, VERSION_HEADER, encode
 from ..handler import RequestHandler
 from ..heartbeat import Heartbeat
-from ..puller import Puller
 from .request import GrpcRequest, Port
+from .stream_writer import StreamWriter
 
 # An error travels in trailers, twice, and clients refuse those at about 8 KiB.
 _MAX_MESSAGE_BYTES = 1500
@@ -180,33 +180,32 @@ class _Exchange:
 
     async def _stream(self, reader: Reader) -> Exception | None:
         """Writes the events, and gives the error that ends them, if one does."""
-        service, context, writer = self._service, self._context, EventWriter()
-        puller = Puller(
-            reader,
+        service, context = self._service, self._context
+        mark = SERVER_HEADER.lower(), service.identity.header()
+        interval, has_empty_beats = (
             service.identity.heartbeat_seconds,
-            service.handler.limits,
-            has_empty_beats=EMPTY_HEARTBEATS_HEADER in self.request.headers,
+            EMPTY_HEARTBEATS_HEADER in self.request.headers,
         )
-        service.heartbeat.add(puller)
+        writer = None
         try:
-            mark = SERVER_HEADER.lower(), service.identity.header()
             await context.send_initial_metadata([*self._metadata, mark])
-            while (lines := await puller.next()) is not None:
-                for line in lines.split(b"\n"):
-                    message = line and writer.write(line)
-                    # A write cannot be broken off, so a reader that stalls must hold no share.
-                    self.memory.release()
-                    puller.taken = monotonic() + len(message) / SLOWEST_BYTES_A_SECOND
-                    await context.write(message)
+            writer = StreamWriter(
+                context, reader, interval, service.handler.limits, has_empty_beats
+            )
+            service.heartbeat.add(writer)
+            # A write cannot be broken off, so a reader that stalls must hold no share.
+            self.memory.release()
+            await writer.run()
         except ValueError as error:
             return _unwritable(error)
         except grpc.aio.BaseError:
             # The caller has gone.
             return None
         finally:
-            service.heartbeat.responses.discard(puller)
+            if writer:
+                service.heartbeat.responses.discard(writer)
             reader.close()
-        if cut := puller.problem or (isinstance(reader.error, Superseded) and reader.error):
+        if cut := writer.problem or (isinstance(reader.error, Superseded) and reader.error):
             # This is how gRPC reports a cut connection, after which callers subscribe again.
             return HttpRefusal(
                 503, service.handler.for_caller(cut).message, code=InternalError.code

@@ -1,0 +1,89 @@
+"""Writes a reader's events to a gRPC call."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import Coroutine
+from time import monotonic
+from typing import Any
+
+from ...engine.broadcast import Reader
+from ...engine.limits import Limits
+from ...protocol.protobuf.codec import EventWriter
+from ...protocol.sizes import SLOWEST_BYTES_A_SECOND
+from ..puller import Puller
+
+
+class StreamWriter(Puller):
+    """The broadcast writes through it directly, as it does to a socket, and no task is woken.
+
+    gRPC takes one write at a time, as a coroutine. Here that is run by hand: it is begun for one
+    event, and finished at the next, by when it is nearly always over.
+    """
+
+    def __init__(
+        self,
+        context: Any,
+        reader: Reader,
+        interval: float | None,
+        limits: Limits,
+        has_empty_beats: bool,
+    ) -> None:
+        super().__init__(reader, interval, limits, has_empty_beats=has_empty_beats)
+        self._context = context
+        self._encode = EventWriter().write
+        self._lines: deque[bytes] = deque()
+        # The write that is under way, and what it waits for.
+        self._write: Coroutine[Any, None, None] | None = None
+        self._awaited: asyncio.Future[None] | None = None
+        self._has_callback = False
+        self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def run(self) -> None:
+        """Returns at the stream's end. Raises what a write or an encoding has raised."""
+        try:
+            self.stir()
+            await self._ended
+        finally:
+            if self._awaited:
+                # No one is left to hear of its failure, which asyncio would log.
+                self._awaited.add_done_callback(lambda it: it.cancelled() or it.exception())
+
+    def stir(self) -> None:
+        try:
+            while not (self._has_callback or self._ended.done()) and self._advance():
+                pass
+        except Exception as error:
+            self._ended.set_exception(error)
+
+    def _resume(self, _: object) -> None:
+        self._has_callback = False
+        self.stir()
+
+    def _advance(self) -> bool:
+        """Takes one step, and says whether another may follow at once."""
+        if self._write and self._awaited:
+            if self._awaited.done():
+                self._step(self._write)
+            else:
+                self._has_callback = True
+                self._awaited.add_done_callback(self._resume)
+            return True
+        if not self._lines or self.problem:
+            if (lines := self.take()) is None:
+                if self.has_ended:
+                    self._ended.set_result(None)
+                return False
+            self._lines.extend(lines.split(b"\n"))
+        message = (line := self._lines.popleft()) and self._encode(line)
+        self.taken = monotonic() + len(message) / SLOWEST_BYTES_A_SECOND
+        self._step(self._context.write(message))
+        return bool(self._lines or self._reader.lag_bytes or self.has_ended)
+
+    def _step(self, write: Coroutine[Any, None, None]) -> None:
+        self._write = None
+        try:
+            self._awaited, self._write = write.send(None), write
+        except StopIteration:
+            self._awaited = None
