@@ -17,7 +17,8 @@ from tests.programs import ROOT, free_port, listening
 pytestmark = pytest.mark.timeout(600)
 
 RECIPE = "Chop the soup.\nSimmer the soup.\nServe the soup.\n"
-UNWANTED = {"fastapi", "starlette", "pydantic", "pydantic-core", "protobuf"}
+UNWANTED = {"fastapi", "starlette", "pydantic", "pydantic-core"}
+FOR_GRPC = {"grpcio", "protobuf"}
 CALLER = """
 import asyncio, json, a2a_aio
 
@@ -76,6 +77,10 @@ def serve_chef(venv, port, *flags):
     return listening(port, *command, env={"PYTHONPATH": ""})
 
 
+def installed_in(venv):
+    return {line.partition("==")[0] for line in venv.pip("freeze").splitlines()}
+
+
 def check_calls(venv, url):
     assert venv.run_command("send", url, "soup") == RECIPE
     home, sent, chunks = json.loads(venv.run_code(f"URL = {url!r}{CALLER}"))
@@ -120,7 +125,9 @@ def test_each_package_that_is_imported_is_declared():
                 imported.add(node.module.partition(".")[0])
     declared = {canonicalize_name(each.name) for each in requirements()}
     providers = packages_distributions()
-    for module in imported - sys.stdlib_module_names:
+    # pydantic is imported only for a program's own models, so that program brings it. The tests
+    # below run the package with no pydantic installed.
+    for module in imported - sys.stdlib_module_names - {"pydantic"}:
         assert declared & set(map(canonicalize_name, providers[module])), module
 
 
@@ -132,6 +139,7 @@ def test_each_extra_is_tried():
 async def test_without_extras(install, kind):
     venv, port = install(kind), free_port()
     url = f"http://127.0.0.1:{port}"
+    assert not installed_in(venv) & (UNWANTED | FOR_GRPC)
     async with serve_chef(venv, port):
         check_calls(venv, url)
         commands = {"bench": ("bench", url), "reload": ("serve", "--reload", "--port", 0)}
@@ -146,8 +154,8 @@ async def test_without_extras(install, kind):
 async def test_with_all_extras(install, kind):
     venv, port = install(kind, "[all]"), free_port()
     url = f"http://127.0.0.1:{port}"
-    installed = {line.partition("==")[0] for line in venv.pip("freeze").splitlines()}
-    assert "aiohttp" in installed and not installed & UNWANTED
+    installed = installed_in(venv)
+    assert {"aiohttp", *FOR_GRPC} <= installed and not installed & UNWANTED
     venv.run_code("\n".join(USES.values()))
     async with serve_chef(venv, port, "--reload"):
         check_calls(venv, url)
