@@ -101,6 +101,7 @@ class Engine:
         self._maintenance = Maintenance(executions, recovery, retention)
         self._lease = LeaseKeeper(executions, recovery.note_doubt)
         executions.cancel_for_operator = self._cancel_for_operator
+        executions.tell_of_cancel = starter.tell_of_cancel
         executions.on_aside = self._keep_streams
         if executions.concurrency:
             executions.on_room = self._fill_room

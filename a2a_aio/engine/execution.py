@@ -91,6 +91,9 @@ _decode_state = msgspec.json.Decoder(dict[str, Any]).decode
 class Waiter(Protocol):
     """The run of a durable handler, as far as its execution must reach it."""
 
+    # What earlier runs have recorded, for as long as this one has not caught up with them.
+    to_replay: Sequence[Checkpoint]
+
     def signal(self, checkpoint: Checkpoint) -> None: ...
 
     def reconsider(self) -> None: ...
@@ -136,6 +139,7 @@ class Executions:
         # Told when a task has been put aside, and when one has left room for another.
         self.on_aside: Callable[[StoredTask, Broadcast], None]
         self.cancel_for_operator: Callable[[str], Coroutine[Any, Any, None]]
+        self.tell_of_cancel: Callable[[Execution], None]
         # Whether each task's first message names its skill, by the server's own check.
         self.has_skills = False
         self.on_room: Callable[[], None] | None = None
@@ -649,6 +653,8 @@ class Execution:
         kept_state = self._encoded_state() if state in PAUSED and ask_until is None else b""
         self._move(_CLOSING)
         self.will_run_again = ask_until is not None
+        if state is TaskState.CANCELED:
+            self._put_off_cancel_if_replaying()
         if fold.status.state in PAUSED:
             self._file_question()
         now = shared.store.clock.now()
@@ -658,6 +664,20 @@ class Execution:
         if self.remembered:
             self._writer.add_memory(self.remembered, now)
         self._writer.close(task, kept_state, self.size, now, ask_until)
+
+    def _put_off_cancel_if_replaying(self) -> None:
+        """Cancelled short of where it had stood, a rerun would miss its clean-up for later steps.
+
+        So it is stopped like any run that will be repeated, and the next one is told.
+        """
+
+        def tell(_: object) -> None:
+            self.will_run_again = False
+            self.shared.tell_of_cancel(self)
+
+        if self._coroutine and self._waiter and self._waiter.to_replay:
+            self.will_run_again, self.checkpoints = True, self._waiter.to_replay
+            self._coroutine.add_done_callback(tell)
 
     def fail(self, reason: str, is_retryable: bool = False) -> None:
         metadata = {RETRYABLE: True} if is_retryable else None

@@ -19,11 +19,11 @@ from ..protocol.wire import encode
 from ..stores.checkpoints import (
     ASK,
     CALL,
-    SIGNAL,
     CallState,
     Checkpoint,
     answered,
     asked,
+    has_begun,
     open_waits,
 )
 from .call import Call, StoredCall
@@ -129,8 +129,7 @@ class Starter:
         checkpoints, task = execution.checkpoints, execution.task
         call = StoredCall.among(checkpoints) if checkpoints else None
         execution.sign_in = canceller.sign_in if canceller else execution.sign_in
-        has_begun = any(each.kind not in (CALL, SIGNAL) for each in checkpoints)
-        if call and has_begun and execution.is_durable:
+        if call and has_begun(checkpoints) and execution.is_durable:
             execution.refill_inbox(_messages_since(call, execution, checkpoints))
             cancel = CancelReplay(checkpoints)
             ctx = self._context(execution, call, cancel.checkpoints, None, cancel)

@@ -37,6 +37,7 @@ from ..stores.checkpoints import (
     Failure,
     asked,
     digest_of,
+    has_begun,
 )
 from .cancel_replay import CancelReplay
 from .durable import StepError, Suspended
@@ -84,6 +85,7 @@ class Steps:
         "_waits",
         "call_id",
         "remembered",
+        "to_replay",
     )
 
     def __init__(
@@ -101,6 +103,7 @@ class Steps:
         self._used: set[str] = set()
         self._waits = Waits(execution, self._when_idle)
         self._replay = Replay(checkpoints) if checkpoints else _NO_REPLAY
+        self.to_replay = checkpoints if has_begun(checkpoints) else ()
         # The streams that have begun and not ended, and the asyncio tasks that use steps or waits.
         self._streams: set[StepStream] = set()
         self._other_tasks: set[asyncio.Task[Any]] = set()
@@ -151,7 +154,10 @@ class Steps:
         self._used.add(name)
         if (task := asyncio.current_task()) and task is not self._waits.handler_task:
             self._adopt(task)
-        if recorded := self._replay.claim(kind, name):
+        recorded = self._replay.claim(kind, name)
+        if self.to_replay and (recorded is None or self._replay.is_over):
+            self.to_replay = ()
+        if recorded:
             return recorded
         if self._rerun:
             self._rerun.end_replay()

@@ -113,6 +113,11 @@ def open_waits(checkpoints: Iterable[Checkpoint]) -> list[Checkpoint]:
     return [each for each in latest.values() if not each.ended]
 
 
+def has_begun(checkpoints: Iterable[Checkpoint]) -> bool:
+    """Whether a run of the handler has recorded anything."""
+    return any(each.kind not in (CALL, SIGNAL) for each in checkpoints)
+
+
 def count_ended(checkpoints: Iterable[Checkpoint]) -> int:
     """Of the steps and waits. Other checkpoints may be added again by every run."""
     return len({each.name for each in checkpoints if each.ended and each.kind in (STEP, *WAITS)})

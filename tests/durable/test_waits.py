@@ -329,3 +329,30 @@ async def test_a_cancel_that_races_with_a_signal_is_told(node, tmp_path):
         await agent.client.cancel_task(task.id)
     await until(lambda: len(told) >= len(tasks))
     assert sorted(told) == sorted(task.id for task in tasks)
+
+
+async def test_a_cancel_that_meets_a_rerun_is_told_where_the_task_stood(node):
+    runs, undone, is_replaying = [], [], asyncio.Event()
+
+    @durable
+    async def handler(ctx):
+        runs.append(ctx.task_id)
+        if len(runs) == 2:
+            is_replaying.set()
+            await asyncio.sleep(60)
+        booking = await ctx.step("book", lambda: "table 4")
+        try:
+            await ctx.wait("confirm")
+            await ctx.wait("never")
+        finally:
+            if ctx.is_cancelled:
+                undone.append(booking)
+
+    agent = await node(handler)
+    task = await agent.client.send("go", blocking=False)
+    await asyncio.sleep(0.2)
+    await agent.tasks.signal(task.id, "confirm")
+    await is_replaying.wait()
+    assert (await agent.client.cancel_task(task.id)).state.label == "canceled"
+    await until(lambda: undone)
+    assert undone == ["table 4"]
