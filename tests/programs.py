@@ -7,12 +7,17 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
+
+# Each of pytest's workers has its own, below those that the system hands out.
+_FIRST_PORT = 12_000 + 1_000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+_PORTS = (_FIRST_PORT + at % 1_000 for at in count(os.getpid()))
 
 # A shell starts a background job with SIGINT ignored, and every program that the tests start would
 # inherit that. A handler is not inherited, so this one lets them take Ctrl-C as usual.
@@ -30,8 +35,10 @@ def find_program(name, *folders):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """One that no other test, and no outgoing connection, will take before it is used."""
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := next(_PORTS))):
+            return port
 
 
 async def wait_for_port(port, process):

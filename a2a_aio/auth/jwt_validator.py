@@ -62,8 +62,7 @@ def verified_caller(
         try:
             claims = jwt.decode(
                 token,
-                key.material,
-                list(key.algorithms),
+                key.for_algorithm(header["alg"]),
                 issuer=issuers,
                 leeway=leeway,
                 options={"require": ["exp", "sub"], "verify_aud": False},

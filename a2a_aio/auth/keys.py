@@ -48,6 +48,11 @@ class Key:
         self.algorithms = algorithms
         self.id = key_id
 
+    def for_algorithm(self, algorithm: str) -> jwt.Key:
+        if algorithm not in self.algorithms:
+            raise jwt.InvalidAlgorithmError("the key is not for that algorithm")
+        return jwt.Key.load(self.material, algorithm)
+
     def public(self) -> Key:
         return Key(self.material.public_key(), self.algorithms, self.id)
 

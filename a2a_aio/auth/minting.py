@@ -61,7 +61,6 @@ class TokenSigner:
         }
         return jwt.encode(
             {name: value for name, value in claims.items() if value},
-            self.key.material,
-            self.key.algorithms[0],
+            self.key.for_algorithm(self.key.algorithms[0]),
             headers={"kid": self.key.id} if self.key.id else None,
         )

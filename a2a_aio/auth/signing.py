@@ -100,7 +100,7 @@ def sign_card(json: Mapping[str, Any], key: Key) -> list[AgentCardSignature]:
         header = {"typ": "JOSE", "kid": key.id}
         if text == texts.of_sdks:
             header[_DIGEST_HEADER] = _digest(texts.specified)
-        token = _jws.encode(text, key.material, key.algorithms[0], header)
+        token = _jws.encode(text, key.for_algorithm(key.algorithms[0]), headers=header)
         protected, _, signature = token.split(".")
         signatures.append(AgentCardSignature(protected, signature))
     return signatures
@@ -136,7 +136,8 @@ class CardVerifier:
             # PyJWT lets the others escape on input that is merely odd.
             with suppress(jwt.PyJWTError, ValueError, TypeError, RecursionError):
                 token = f"{signed.protected}.{payload}.{signed.signature}"
-                header = _jws.decode_complete(token, key.material, key.algorithms)["header"]
+                header = _jws.get_unverified_header(token)
+                _jws.decode(token, key.for_algorithm(header.get("alg", "")))
                 if header.get(_DIGEST_HEADER) in digests:
                     return
         raise CardSignatureError("the agent's card was changed, or signed by an untrusted key")

@@ -10,6 +10,7 @@ from contextlib import nullcontext
 import grpc
 import pytest
 import trustme
+from a2a.types import StreamResponse
 from aiohttp import web
 from msgspec.structs import replace
 from opentelemetry.sdk.trace import TracerProvider
@@ -39,17 +40,13 @@ from a2a_aio.protocol.operations import STREAM, SendMessageRequest
 from a2a_aio.testing import Tokens
 from tests.client.scripted import CARD, Scripted, interface, message
 from tests.interop.cutting_proxy import cutting_proxy
+from tests.programs import free_port
 from tests.wire import refusal, until
 
 
 @pytest.fixture
 def dialect(grpc_dialect):
     return grpc_dialect
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 async def echo(ctx):
@@ -385,10 +382,17 @@ async def test_a_reader_that_never_reads_does_not_hold_up_shutdown(start, serve)
             yield Part(raw=bytes(1_000_000))
 
     agent = await start(pour, store="memory://")
-    stream = await agent.stream("go")
-    await agent.reaches((await stream.next()).id, "completed")
-    await asyncio.wait_for(serve.stop(agent.url), 20)
-    assert (await refusal(stream.rest())).status == "UNAVAILABLE"
+    address = (await interfaces(agent.http, agent.url))["GRPC"]
+    request = request_bytes(STREAM, SendMessageRequest(Message.user("go")))
+    # A window that grew could take in the whole answer, though no one reads it.
+    async with grpc.aio.insecure_channel(address, [("grpc.http2.bdp_probe", 0)]) as channel:
+        call = channel.unary_stream("/lf.a2a.v1.A2AService/SendStreamingMessage")(request)
+        await agent.reaches(StreamResponse.FromString(await call.read()).task.id, "completed")
+        await asyncio.wait_for(serve.stop(agent.url), 20)
+        with pytest.raises(grpc.aio.AioRpcError) as caught:
+            while await call.read() is not grpc.aio.EOF:
+                pass
+    assert caught.value.code() is grpc.StatusCode.UNAVAILABLE
 
 
 async def test_the_extended_card_is_whole_and_only_for_callers_that_log_in(start):
