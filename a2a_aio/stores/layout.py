@@ -8,11 +8,15 @@ has come, and a write costs only what is new.
 The head holds the task's ids, status and metadata, as the task's own JSON. If the task is small at
 its first write, its messages and artifacts until then are in that JSON too, as number 1. A short
 send is therefore one row, which a get passes on without decoding it.
+
+A piece's body is JSON. The files of a large one follow that JSON as they are, after a NUL, which is
+a quarter less to write than base64 and nothing to encode.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from io import BytesIO
 from operator import attrgetter
 
 import msgspec
@@ -25,6 +29,7 @@ from ..protocol.model import (
     EARLIER_ARTIFACTS,
     Message,
     Model,
+    Part,
     Role,
     Task,
     TaskArtifactUpdateEvent,
@@ -32,6 +37,7 @@ from ..protocol.model import (
     TaskStatusUpdateEvent,
 )
 from ..protocol.reading import read
+from ..protocol.wire import encode
 from .checkpoints import CallState, Checkpoint, Mark, checkpoints_in
 from .records import (
     MESSAGES,
@@ -91,11 +97,26 @@ class Entry(Model, frozen=True):
         assert event is not None
         return replace(event, task_id=head.id, context_id=head.context_id)
 
+    def with_files(self, swap: Callable[[bytes], bytes]) -> Entry:
+        """With the bytes of each file in its message or its update replaced."""
+
+        def swapped(parts: list[Part]) -> list[Part]:
+            return [it if it.raw is None else replace(it, raw=swap(it.raw)) for it in parts]
+
+        if message := self.message:
+            return replace(self, message=replace(message, parts=swapped(message.parts)))
+        if update := self.update:
+            artifact = replace(update.artifact, parts=swapped(update.artifact.parts))
+            return replace(self, update=replace(update, artifact=artifact))
+        return self
+
 
 class Entries(Model, frozen=True):
-    """The body of a piece."""
+    """The JSON of a piece."""
 
     entries: list[Entry]
+    # If its files follow it: their lengths, in the order of their parts, whose `raw` is empty.
+    file_sizes: list[int] = []
 
 
 class Remembered(msgspec.Struct, array_like=True, gc=False):
@@ -124,13 +145,29 @@ def state_code(task: Task) -> int:
     return UNLISTED if direct_reply(task) else STATE_CODES[task.status.state]
 
 
+def body_with_files_apart(entries: list[Entry]) -> bytes:
+    files: list[bytes] = []
+
+    def set_apart(file: bytes) -> bytes:
+        files.append(file)
+        return b""
+
+    bare = [entry.with_files(set_apart) for entry in entries]
+    json = encode(Entries(bare, list(map(len, files))))
+    return b"".join([json, b"\0", *files]) if files else json
+
+
+def _entries_of(body: bytes) -> list[Entry]:
+    if (json_end := body.find(0)) < 0:
+        return read(body, Entries).entries
+    bare, files = read(body[:json_end], Entries), BytesIO(body)
+    sizes = iter(bare.file_sizes)
+    files.seek(json_end + 1)
+    return [entry.with_files(lambda _: files.read(next(sizes))) for entry in bare.entries]
+
+
 def entries_in(pieces: Iterable[Piece]) -> list[Entry]:
-    entries = [
-        entry
-        for piece in pieces
-        if piece.kind & EVENTS
-        for entry in read(piece.body, Entries).entries
-    ]
+    entries = [each for piece in pieces if piece.kind & EVENTS for each in _entries_of(piece.body)]
     entries.sort(key=attrgetter("number"))
     return entries
 

@@ -18,7 +18,17 @@ from ..protocol.sizes import artifact_bytes, message_bytes, task_bytes
 from ..protocol.wire import encode
 from .checkpoints import CallState, Checkpoint, Mark
 from .commits import MAX_COMMIT_BYTES
-from .layout import Entries, Entry, Remembered, StoredTask, TaskEvent, Turns, private_of, state_code
+from .layout import (
+    Entries,
+    Entry,
+    Remembered,
+    StoredTask,
+    TaskEvent,
+    Turns,
+    body_with_files_apart,
+    private_of,
+    state_code,
+)
 from .records import MEMORY, MESSAGES, OUTPUT, STATE, STEPS, TIMELINE, Append, Head, Piece, Save
 
 # A task that has ended by its first write is one row, up to this size.
@@ -31,6 +41,8 @@ _STATUS_BYTES = 100
 # A slow stream leaves a short piece for each write. They are joined, so that reads stay cheap.
 _SHORT_TEXT_LENGTH = 2 * 1024
 _PIECES_TO_JOIN = 256
+# Below this, looking for files would cost more than their base64 does.
+_LARGE_ENTRY_BYTES = 16 * 1024
 
 
 class _Whole(msgspec.Struct, gc=False):
@@ -332,8 +344,10 @@ class TaskLog:
                     entry = Entry(each.number, turn, status=status, steps=each.steps or [])
                     groups.setdefault((TIMELINE, None), []).append(entry)
         drop += self._join_short_texts(taken, groups, is_closing)
+        is_large = any(each.size >= _LARGE_ENTRY_BYTES for each in taken)
         for (kind, _), entries in groups.items():
-            pieces.append(Piece(entries[-1].number, kind, encode(Entries(entries))))
+            body = body_with_files_apart(entries) if is_large else encode(Entries(entries))
+            pieces.append(Piece(entries[-1].number, kind, body))
         return pieces
 
     def _join_short_texts(

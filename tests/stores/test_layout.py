@@ -141,3 +141,21 @@ def test_a_replaced_artifact_stays_until_the_write_that_holds_its_replacement():
     add("draft", "4")
     write()
     assert seen == ["2", "2", "4"] and len(pieces) == 3
+
+
+def test_large_files_are_stored_as_they_are():
+    noise = random.Random(0).randbytes
+    parts = [
+        Part(raw=noise(100_000), filename="a.pdf"),
+        Part("a NUL: \0"),
+        Part(raw=b""),
+        Part(data={"raw": "AAAA"}),
+        Part(raw=b"\0" * 50_000, metadata={"page": 2}),
+    ]
+    message, artifact = Message.user(parts), Artifact(artifact_id="a", parts=parts[::-1])
+    new = StoredTask.new("task", "owner", "context", 1)
+    task = replace(new.task, history=[message, Message.user(parts[:1])], artifacts=[artifact])
+    write = TaskLog.of_new(new.head, task).take("node", 1)
+    record = Record(write.head, write.pieces)
+    assert StoredTask.of(record).task == task
+    assert 400_000 < record.size < 402_000
