@@ -35,6 +35,7 @@ ROOT_UID = 0
 
 # Keyed by `request.task`, of which aiohttp has one for each connection.
 _is_ours: dict[object, bool] = {}
+_forget = _is_ours.pop
 
 
 def is_local_caller(request: web.Request, origins: Collection[str] = ()) -> bool:
@@ -52,7 +53,7 @@ def is_local_caller(request: web.Request, origins: Collection[str] = ()) -> bool
     if (task := request.task) not in _is_ours:
         connection = request.get_extra_info("socket")
         _is_ours[task] = connection is not None and peer_uid(connection) in (os.geteuid(), ROOT_UID)
-        task.add_done_callback(_is_ours.pop)
+        task.add_done_callback(_forget)
     return _is_ours[task]
 
 

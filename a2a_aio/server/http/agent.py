@@ -5,6 +5,10 @@ from __future__ import annotations
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
+from aiohttp import hdrs
+from aiohttp_sse import EventSourceResponse
+from multidict import CIMultiDict, istr
+
 from ..._util.arguments import listed, url_path
 from ..._util.extras import extra
 from ...engine.context import Handler
@@ -41,7 +45,7 @@ class HttpAgent:
             is_in_memory(options.get("store")),
             has_grpc_tls=bool(options.get("grpc_certificate")),
         )
-        self.stream_headers = {SERVER_HEADER: server.header()}
+        self.stream_headers = _stream_headers(server.header())
         card, url = build_card(handler, options, extensions, server), options.get("url")
         self.rpc_path = url_path(options.get("rpc_path", "/a2a")) or "/"
         self.prefix = ""
@@ -118,3 +122,10 @@ class HttpAgent:
                 # Its callers get their last answers while the store is still open.
                 stack.push_async_callback(self.grpc.close)
                 await self.drain()
+
+
+def _stream_headers(identity: str) -> CIMultiDict[str]:
+    headers = EventSourceResponse(headers={SERVER_HEADER: identity}).headers
+    # Whether the connection stays open is aiohttp's to say.
+    del headers[hdrs.CONNECTION]
+    return CIMultiDict([(istr(name), value) for name, value in headers.items()])

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
-from aiohttp import HttpVersion11, hdrs, web
+from aiohttp import HttpVersion11, web
 from aiohttp.abc import AbstractStreamWriter
 from aiohttp_sse import EventSourceResponse
+from multidict import CIMultiDict
 
 from ...engine.broadcast import Reader, Superseded
 from ...engine.budget import Reservation
@@ -28,6 +29,12 @@ class EventStream(EventSourceResponse):
 
     _writer: AbstractStreamWriter | None = None
 
+    def __init__(self, headers: CIMultiDict[str]) -> None:
+        """All streams share these names and values. Their own would take 0.8 KiB each."""
+        super().__init__()
+        self.headers.clear()
+        self.headers.extend(headers)
+
     @property
     def body_length(self) -> int:
         """For the access log. aiohttp's own count stays at 0 unless the response ends cleanly."""
@@ -39,8 +46,7 @@ class EventStream(EventSourceResponse):
     async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
         if not self.prepared:
             self._writer = request.writer
-            # Whether the connection stays open is aiohttp's to say, and in HTTP/1.0 it cannot.
-            self.headers.popall(hdrs.CONNECTION, None)
+            # Such a response has no length and no chunks, so only a close can end it.
             if request.version < HttpVersion11:
                 self.force_close()
         return await web.StreamResponse.prepare(self, request)
@@ -85,7 +91,7 @@ class SSEWriter(SocketResponse):
         memory: Reservation,
     ) -> EventStream:
         """`memory` is released once the socket has taken the opening events."""
-        reader, response = self._reader, EventStream(headers=agent.stream_headers)
+        reader, response = self._reader, EventStream(agent.stream_headers)
         agent.heartbeat.add(self)
         try:
             writer = await response.prepare(request)
