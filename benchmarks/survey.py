@@ -10,10 +10,8 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from functools import partial
-from statistics import median
 from typing import Any
 
 import uvloop
@@ -22,21 +20,25 @@ from aiohttp.test_utils import TestServer
 
 from a2a_aio import (
     A2AClient,
+    A2AServer,
     Context,
     InputRequired,
     Part,
     PushNotifications,
     PushReceiver,
-    create_app,
+    TaskState,
 )
 from a2a_aio.bench import WrongAnswer
 
+from . import survey_durable, survey_skills
 from .servers import ON_DISK
+from .timing import drained, timed
 
 DIALECTS = {
     "JSON-RPC 1.0": {},
     "REST": {"binding": "HTTP+JSON"},
     "JSON-RPC 0.3": {"version": "0.3"},
+    "gRPC": {"binding": "GRPC"},
 }
 CONTENTS = {
     "a short text": Part(text="Hello"),
@@ -53,33 +55,12 @@ async def agent(ctx: Context) -> AsyncIterator[Any]:
     if mode == "recall":
         yield str(len(await ctx.conversation()))
     elif mode == "chunks":
-        for _ in range(10_000):
-            yield ctx.text
+        for number in range(10_000):
+            yield f"{ctx.text}{number}"
     else:
         yield ctx.message.parts[0]
     if mode == "ask":
         raise InputRequired("And?")
-
-
-def show(what: str, seconds: float) -> None:
-    print(f"{what:70}{seconds * 1000:10,.2f} ms", flush=True)
-
-
-async def timed(what: str, call: Callable[[], Awaitable[Any]], times: int = 5) -> Any:
-    took = []
-    for _ in range(times):
-        began = time.perf_counter()
-        result = await call()
-        took.append(time.perf_counter() - began)
-    show(what, median(took))
-    return result
-
-
-async def drained(client: A2AClient, content: Any, **options: Any) -> Any:
-    stream = client.stream(content, **options)
-    async for _ in stream:
-        pass
-    return stream.task
 
 
 async def contents(name: str, client: A2AClient) -> None:
@@ -124,6 +105,15 @@ async def webhooks(client: A2AClient) -> None:
         await timed("10,000 chunks, until their webhook hears the end", partial(pushed, "chunks"))
 
 
+async def operators_view(server: A2AServer) -> None:
+    async def every_task() -> list[Any]:
+        return [entry async for entry in server.tasks.list()]
+
+    entries = await timed("an operator lists every task, some of them large", every_task)
+    longest = max(entries, key=lambda entry: entry.task.state is TaskState.INPUT_REQUIRED)
+    await timed(f"the timeline of {TURNS:,} turns", partial(server.tasks.get, longest.task.id))
+
+
 async def starts() -> None:
     for label, arguments in (
         ("python itself", ["-c", "pass"]),
@@ -138,7 +128,8 @@ async def starts() -> None:
 
 
 async def main(store: str) -> None:
-    app = create_app(agent, store=store, push=PushNotifications(["127.0.0.1"]))
+    ours = A2AServer(agent, store=store, push=PushNotifications(["127.0.0.1"]), grpc_port=0)
+    ours.setup(app := web.Application())
     async with TestServer(app) as server:
         url = str(server.make_url("/"))
         for name, pins in DIALECTS.items():
@@ -147,6 +138,9 @@ async def main(store: str) -> None:
         async with A2AClient(url) as client:
             await long_conversations(client)
             await webhooks(client)
+        await operators_view(ours)
+    await survey_durable.survey(store)
+    await survey_skills.survey(store)
     await starts()
 
 
