@@ -192,7 +192,7 @@ class Broadcast:
         now, is_crowd = monotonic(), len(self._readers) >= _CROWD
         # Progress often comes just before work that blocks the loop, so it leaves at once.
         if now < self._rested_at and (
-            is_crowd or type(self._pending[-1]) is not TaskStatusUpdateEvent
+            is_crowd or TaskStatusUpdateEvent not in map(type, self._pending)
         ):
             # uvloop's timers count whole milliseconds.
             wait = max(self._rested_at - now, 0.001)

@@ -50,7 +50,7 @@ from .durable import Rehearsal
 from .endings import TaskFailed
 from .limits import Limits, Overloaded
 from .output import agent_message
-from .recent_pauses import MIN_TURNS, RecentPauses
+from .recent_pauses import MIN_TURNS, RecentPauses, may_keep
 from .turn_log import log_turn, logger
 from .writer import TaskWriter, WriteBehind
 
@@ -226,8 +226,10 @@ class Execution:
         "_is_shown",
         "_output_bytes",
         "_state",
+        "_stored_state",
         "_text_id",
         "_waiter",
+        "_was_kept",
         "_writer",
         "began",
         "broadcast",
@@ -267,7 +269,9 @@ class Execution:
         self._is_shown = not is_new
         # The task as it was found, until a new turn's handler starts.
         self._as_found = None if is_new else stored
-        self._state: dict[str, Any] | None = _decode_state(stored.state) if stored.state else None
+        self._stored_state = stored.state
+        self._state: dict[str, Any] | None = None
+        self._was_kept = bool(stored.history_bytes)
         self._history_bytes = stored.history_bytes or sum(map(message_bytes, task.history))
         self._output_bytes = 0 if is_new else sum(map(artifact_bytes, task.artifacts))
         # Of the artifact that holds this turn's text, once it has some.
@@ -340,7 +344,7 @@ class Execution:
     @property
     def state(self) -> dict[str, Any]:
         if self._state is None:
-            self._state = {}
+            self._state = _decode_state(self._stored_state or b"{}")
         return self._state
 
     def begin_turn(
@@ -672,7 +676,7 @@ class Execution:
         """
 
         def tell(_: object) -> None:
-            self.will_run_again = False
+            self.will_run_again, self._state = False, None
             self.shared.tell_of_cancel(self)
 
         if self._coroutine and self._waiter and self._waiter.to_replay:
@@ -718,6 +722,8 @@ class Execution:
         return True
 
     def _encoded_state(self) -> bytes:
+        if self._state is None:
+            return self._stored_state
         try:
             json = encode(self._state) if self._state else b""
             _decode_state(json or b"{}")
@@ -756,7 +762,14 @@ class Execution:
             self.shared.on_doubt(self.task.id, self._as_found, self._writer.write_in_doubt)
 
     def _keep_if_paused(self, task: Task) -> None:
-        if task.state in PAUSED and (stored := self._writer.as_stored(task, self.turns)):
+        # What came from the kept ones has been looked through already.
+        unseen: list[Message | Artifact] = [
+            *task.history[self.turns[-1][0] if self._was_kept else 0 :],
+            *(task.output if self._was_kept else task.artifacts),
+            *filter(None, [task.status.message]),
+        ]
+        may_be_kept = task.state in PAUSED and all(map(may_keep, unseen))
+        if may_be_kept and (stored := self._writer.as_stored(task, self.turns)):
             # The question is counted when the next turn files it.
             stored.history_bytes = self._history_bytes - (
                 message_bytes(task.status.message) if task.status.message else 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from time import monotonic
 
+from ..protocol.model import Artifact, Message
 from ..stores.layout import StoredTask
 
 # A shorter task is read about as quickly as it is checked.
@@ -13,6 +14,14 @@ _MAX_BYTES = 16 * 2**20
 _MAX_SECONDS = 300.0
 # What a turn's objects take in memory, beyond their content.
 _TURN_BYTES = 1500
+_MAX_PARTS = 8
+
+
+def may_keep(content: Message | Artifact) -> bool:
+    """Not data or metadata: a handler can change them, and they take many times their size."""
+    parts = content.parts
+    has_json = content.metadata or any(part.data is not None or part.metadata for part in parts)
+    return len(parts) <= _MAX_PARTS and not has_json
 
 
 class RecentPauses:

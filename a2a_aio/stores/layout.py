@@ -215,7 +215,7 @@ class StoredTask(msgspec.Struct, gc=False):
     # `ctx.state`, as JSON.
     state: bytes = b""
     checkpoints: Sequence[tuple[Piece, Checkpoint]] = ()
-    # The size of the history, or 0 if no one has counted it.
+    # The size of the history, for a task that a process has kept in memory. Otherwise 0.
     history_bytes: int = 0
 
     @classmethod

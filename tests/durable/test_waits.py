@@ -332,27 +332,30 @@ async def test_a_cancel_that_races_with_a_signal_is_told(node, tmp_path):
 
 
 async def test_a_cancel_that_meets_a_rerun_is_told_where_the_task_stood(node):
-    runs, undone, is_replaying = [], [], asyncio.Event()
+    runs, stops, undone, is_replaying = [], [], [], asyncio.Event()
 
     @durable
     async def handler(ctx):
         runs.append(ctx.task_id)
+        booked = ctx.state.setdefault("booked", [])
+        booked.append(await ctx.step("fly", lambda: "flight"))
         if len(runs) == 2:
             is_replaying.set()
             await asyncio.sleep(60)
-        booking = await ctx.step("book", lambda: "table 4")
+        booked.append(await ctx.step("stay", lambda: "hotel"))
         try:
             await ctx.wait("confirm")
             await ctx.wait("never")
         finally:
+            stops.append(ctx.task_id)
             if ctx.is_cancelled:
-                undone.append(booking)
+                undone.extend(booked)
 
     agent = await node(handler)
     task = await agent.client.send("go", blocking=False)
-    await asyncio.sleep(0.2)
+    await until(lambda: stops)
     await agent.tasks.signal(task.id, "confirm")
     await is_replaying.wait()
     assert (await agent.client.cancel_task(task.id)).state.label == "canceled"
     await until(lambda: undone)
-    assert undone == ["table 4"]
+    assert undone == ["flight", "hotel"]

@@ -2,6 +2,7 @@ import asyncio
 import contextvars
 import functools
 import sqlite3
+import threading
 from contextlib import closing
 from uuid import UUID
 
@@ -402,3 +403,27 @@ async def test_a_webhook_gets_the_marks_of_joined_chunks(serve):
         event = await asyncio.wait_for(heard.get(), 10)
         chunks += [event] * isinstance(event, TaskArtifactUpdateEvent)
     assert (chunks[-1].last_chunk, chunks[-1].metadata) == (True, {"tokens": 3})
+
+
+async def test_progress_leaves_before_work_that_blocks_the_loop(serve):
+    seen = threading.Event()
+
+    async def handler(ctx):
+        await asyncio.sleep(0.05)
+        yield "One, "
+        await asyncio.sleep(0)
+        ctx.progress("Counting")
+        yield "two, "
+        for _ in range(3):
+            await asyncio.sleep(0)
+        yield "three" if seen.wait(5) else "too late"
+
+    async def read(url):
+        async with A2AClient(url) as client:
+            stream = client.stream("go")
+            async for event in stream:
+                if event.progress:
+                    seen.set()
+        return stream.text
+
+    assert await asyncio.to_thread(asyncio.run, read(await serve(handler))) == "One, two, three"

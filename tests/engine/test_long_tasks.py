@@ -74,3 +74,16 @@ async def test_another_caller_cannot_go_on_with_it(serve):
             task_id = (await owner.send("plain", task_id=task_id)).id
         with pytest.raises(TaskNotFoundError):
             await other.send("plain", task_id=task_id)
+
+
+async def test_a_handlers_change_to_a_message_does_not_reach_later_turns(serve):
+    async def take_card(ctx):
+        had = ["card" in each.data() for each in ctx.history if each.parts[0].data is not None]
+        if len(had) > 1:
+            ctx.message.parts[0].data.pop("card")
+        raise InputRequired(str(all(had)))
+
+    async with A2AClient(await serve(take_card)) as client:
+        conversation = client.conversation()
+        for turn in range(8):
+            assert (await conversation.send({"card": turn, "x": 1})).question == "True"

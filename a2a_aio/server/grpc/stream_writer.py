@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from collections.abc import Coroutine
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
@@ -47,8 +48,13 @@ class StreamWriter(Puller):
             await self._ended
         finally:
             if self._awaited:
-                # No one is left to hear of its failure, which asyncio would log.
-                self._awaited.add_done_callback(lambda it: it.cancelled() or it.exception())
+                self._awaited.add_done_callback(self._finish_last_write)
+
+    def _finish_last_write(self, _: object) -> None:
+        """gRPC frees a write only as its coroutine ends. No one is left to hear of a failure."""
+        if self._write:
+            with suppress(Exception, asyncio.CancelledError):
+                self._step(self._write)
 
     def stir(self) -> None:
         try:
