@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 import time
+from pathlib import Path
 
 from aiohttp import web
 
@@ -22,6 +23,9 @@ from a2a_aio.engine.leases import LEASE_SECONDS
 from a2a_aio.testing import Clock
 
 RUNS = "runs.log"
+# By how many seconds the nodes' clock is ahead.
+STEPPED = Path("clock.txt")
+_wall, _wall_ns = time.time, time.time_ns
 CHUNK_SECONDS = 0.05
 # One context for all, so that a listing finds even the tasks that no caller was told of.
 CONTEXT = "the-context-of-every-task"
@@ -140,10 +144,19 @@ async def process_id(request):
     return web.json_response(os.getpid())
 
 
+def read_clock():
+    """A step of the system's clock holds for all code in a process, and for its next life too."""
+    seconds = float(STEPPED.read_text()) if STEPPED.exists() else 0
+    time.time = lambda: _wall() + seconds
+    time.time_ns = lambda: _wall_ns() + int(seconds * 1e9)
+
+
+async def step_clock_at_start(app):
+    read_clock()
+
+
 async def step_clock(request):
-    """As the system's clock does, for all code in the process."""
-    seconds, wall, wall_ns = float(request.query["seconds"]), time.time, time.time_ns
-    time.time, time.time_ns = lambda: wall() + seconds, lambda: wall_ns() + int(seconds * 1e9)
+    read_clock()
     return web.Response()
 
 
@@ -162,6 +175,7 @@ app = create_app(
     push=PushNotifications(allow_hosts=["127.0.0.1"]),
     limits=Limits(shutdown_grace_seconds=float(grace)) if grace else None,
 )
+app.on_startup.insert(0, step_clock_at_start)
 app.router.add_get("/pid", process_id)
 app.router.add_post("/step-clock", step_clock)
 app.router.add_post("/block-loop", block_loop)

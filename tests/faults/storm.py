@@ -19,7 +19,7 @@ import aiohttp
 
 from a2a_aio import A2AClient, TaskState
 from a2a_aio.engine.leases import LEASE_SECONDS
-from tests.faults.agent import CONTEXT, noted, order, step_notes
+from tests.faults.agent import CONTEXT, STEPPED, noted, order, step_notes
 from tests.faults.audit import durable_violations, lost_by_the_living, violations
 from tests.faults.callers import Callers
 from tests.faults.cluster import DATABASES, cluster, durable_store, webhook
@@ -98,31 +98,27 @@ class Faults:
         """By turns, steps every node's clock and blocks one's event loop for over a lease."""
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(1)) as http:
 
-            async def post(node, path, seconds):
+            async def post(node, path, seconds=0):
                 with suppress(aiohttp.ClientError, TimeoutError):
                     await http.post(node.url + path, params={"seconds": str(seconds)})
                     return True
 
             while not self._is_over:
                 await asyncio.sleep(random.uniform(0.1, 0.5) * self._plan.lease)
-                seconds = random.uniform(15, 60)
-                stepped = await asyncio.gather(
-                    *(post(n, "/step-clock", seconds) for n in self._nodes)
-                )
+                self._step_clock(random.uniform(15, 60))
+                stepped = await asyncio.gather(*(post(n, "/step-clock") for n in self._nodes))
                 self._counts["clock steps"] += any(stepped)
-                self._seconds_stepped += seconds
                 node = await self._victim(random, WEIGHTS[::-1])
                 seconds = random.uniform(1.2, 2) * self._plan.lease
                 if await post(node, "/block-loop", seconds):
                     self._counts["blocked loops"] += 1
                     await asyncio.sleep(seconds)
 
-    async def catch_up_clocks(self):
-        """A restart has put a node's clock back, and what was due by a later clock would wait."""
-        async with aiohttp.ClientSession(raise_for_status=True) as http:
-            for node in self._nodes:
-                params = {"seconds": str(self._seconds_stepped)}
-                await http.post(node.url + "/step-clock", params=params)
+    def _step_clock(self, seconds):
+        self._seconds_stepped += seconds
+        stepped = self._nodes[0].log.parent / STEPPED
+        (draft := stepped.with_suffix(".new")).write_text(str(self._seconds_stepped))
+        draft.replace(stepped)
 
     async def _upset_store(self, round_):
         if round_ % 2:
@@ -172,7 +168,6 @@ async def storm(kind, folder, plan):
                 stopping.set()
                 # Time for a lease to lapse, and for the longest task to end.
                 deadline = monotonic() + 1.5 * plan.lease + (15 if plan.is_durable else 5)
-            await faults.catch_up_clocks()
             while True:
                 tasks = await _stored_tasks(client)
                 runs = noted(folder)
