@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# More than the cores, since many tests only wait.
+WORKERS ?= 5
 
 .PHONY: demo test packaging lint bench faults
 
 demo: .venv/.installed
 	$(BIN)/python examples/demo.py
 
+# Tests start hundreds of programs, and each would compile the package if it may not write bytecode.
 test: .venv/.developing
-	$(BIN)/pytest
+	$(BIN)/python -m compileall -q a2a_aio
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal $(ARGS)
 
 packaging: .venv/.developing
 	$(BIN)/pytest tests/packaging
