@@ -14,6 +14,8 @@ MAX_COMMIT_BYTES = 4 * 2**20
 # A request needs about four loop iterations to reach the write queue, and twice that over gRPC,
 # so wait that many before committing.
 _ITERATIONS_TO_QUEUE = 8
+# After a commit that held a single write, there is probably no one else to wait for.
+_ITERATIONS_WHEN_ALONE = 1
 _GATHER_SECONDS = 0.005
 
 # True: durably stored. False: refused, by its own condition. An error: it may be either.
@@ -28,6 +30,7 @@ class CommitQueue:
     def __init__(self, commit: Commit) -> None:
         self._commit = commit
         self._oldest_queued = 0.0
+        self._iterations = _ITERATIONS_TO_QUEUE
         self._queued: list[tuple[Write, int, Callable[[Outcome], None]]] = []
         self._committer: asyncio.Task[None] | None = None
 
@@ -56,7 +59,7 @@ class CommitQueue:
         It waits on no timer, so an idle process loses only a few empty iterations of its loop.
         """
         deadline, quiet = self._oldest_queued + _GATHER_SECONDS, 0
-        while quiet < _ITERATIONS_TO_QUEUE and monotonic() < deadline:
+        while quiet < self._iterations and monotonic() < deadline:
             count = len(self._queued)
             await asyncio.sleep(0)
             quiet = quiet + 1 if len(self._queued) == count else 0
@@ -77,5 +80,7 @@ class CommitQueue:
             # Those that queued meanwhile have waited as long, and would only wait again.
             batch, self._queued = batch + self._queued, []
             outcomes = [StoreError(str(error)) for _ in batch]
+        is_alone = len(batch) == 1 and not self._queued
+        self._iterations = _ITERATIONS_WHEN_ALONE if is_alone else _ITERATIONS_TO_QUEUE
         for position, (_, _, done) in enumerate(batch):
             done(outcomes[position])
