@@ -110,8 +110,8 @@ async def operators_view(server: A2AServer) -> None:
         return [entry async for entry in server.tasks.list()]
 
     entries = await timed("an operator lists every task, some of them large", every_task)
-    longest = max(entries, key=lambda entry: entry.task.state is TaskState.INPUT_REQUIRED)
-    await timed(f"the timeline of {TURNS:,} turns", partial(server.tasks.get, longest.task.id))
+    paused = next(entry for entry in entries if entry.task.state is TaskState.INPUT_REQUIRED)
+    await timed(f"the timeline of {TURNS:,} turns", partial(server.tasks.get, paused.task.id))
 
 
 async def starts() -> None:

@@ -35,6 +35,7 @@ ROOT_UID = 0
 
 # Keyed by `request.task`, of which aiohttp has one for each connection.
 _is_ours: dict[object, bool] = {}
+# Bound once, since each open connection would otherwise hold a method object of its own.
 _forget = _is_ours.pop
 
 

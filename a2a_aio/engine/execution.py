@@ -217,6 +217,7 @@ class Execution:
     __slots__ = (
         "_as_found",
         "_attempt",
+        "_checked_messages",
         "_closed_task",
         "_confirmed",
         "_coroutine",
@@ -229,7 +230,6 @@ class Execution:
         "_stored_state",
         "_text_id",
         "_waiter",
-        "_was_kept",
         "_writer",
         "began",
         "broadcast",
@@ -271,7 +271,8 @@ class Execution:
         self._as_found = None if is_new else stored
         self._stored_state = stored.state
         self._state: dict[str, Any] | None = None
-        self._was_kept = bool(stored.history_bytes)
+        # How much of the history `may_keep` has passed, in earlier turns.
+        self._checked_messages = len(task.history) if stored.history_bytes else 0
         self._history_bytes = stored.history_bytes or sum(map(message_bytes, task.history))
         self._output_bytes = 0 if is_new else sum(map(artifact_bytes, task.artifacts))
         # Of the artifact that holds this turn's text, once it has some.
@@ -762,14 +763,9 @@ class Execution:
             self.shared.on_doubt(self.task.id, self._as_found, self._writer.write_in_doubt)
 
     def _keep_if_paused(self, task: Task) -> None:
-        # What came from the kept ones has been looked through already.
-        unseen: list[Message | Artifact] = [
-            *task.history[self.turns[-1][0] if self._was_kept else 0 :],
-            *(task.output if self._was_kept else task.artifacts),
-            *filter(None, [task.status.message]),
-        ]
-        may_be_kept = task.state in PAUSED and all(map(may_keep, unseen))
-        if may_be_kept and (stored := self._writer.as_stored(task, self.turns)):
+        if task.state not in PAUSED or not may_keep(task, self._checked_messages):
+            return
+        if stored := self._writer.as_stored(task, self.turns):
             # The question is counted when the next turn files it.
             stored.history_bytes = self._history_bytes - (
                 message_bytes(task.status.message) if task.status.message else 0

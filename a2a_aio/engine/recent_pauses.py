@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from time import monotonic
 
-from ..protocol.model import Artifact, Message
+from ..protocol.model import Artifact, Message, Task
 from ..stores.layout import StoredTask
 
 # A shorter task is read about as quickly as it is checked.
@@ -14,10 +14,19 @@ _MAX_BYTES = 16 * 2**20
 _MAX_SECONDS = 300.0
 # What a turn's objects take in memory, beyond their content.
 _TURN_BYTES = 1500
+# A short part takes several times its size in memory, so many of them would escape the count.
 _MAX_PARTS = 8
 
 
-def may_keep(content: Message | Artifact) -> bool:
+def may_keep(task: Task, checked_messages: int) -> bool:
+    """For a task that was kept before, only its latest turn is looked through."""
+    artifacts = task.output if checked_messages else task.artifacts
+    question = [task.status.message] if task.status.message else []
+    content: list[Message | Artifact] = [*task.history[checked_messages:], *artifacts, *question]
+    return all(map(_is_plain, content))
+
+
+def _is_plain(content: Message | Artifact) -> bool:
     """Not data or metadata: a handler can change them, and they take many times their size."""
     parts = content.parts
     has_json = content.metadata or any(part.data is not None or part.metadata for part in parts)

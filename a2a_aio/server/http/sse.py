@@ -46,7 +46,7 @@ class EventStream(EventSourceResponse):
     async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
         if not self.prepared:
             self._writer = request.writer
-            # Such a response has no length and no chunks, so only a close can end it.
+            # HTTP/1.0 has no chunks, so only closing the connection can end a stream.
             if request.version < HttpVersion11:
                 self.force_close()
         return await web.StreamResponse.prepare(self, request)
