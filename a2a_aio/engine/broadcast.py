@@ -47,13 +47,15 @@ class _Batch(msgspec.Struct):
 class Dispatcher:
     """Flushes broadcasts once per loop iteration, so that what is ready leaves together."""
 
-    __slots__ = ("_broadcasts", "_iteration", "_loop", "_scheduled")
+    __slots__ = ("_broadcasts", "_callbacks", "_is_flushing", "_iteration", "_loop", "_scheduled")
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._broadcasts: list[Broadcast] = []
+        self._callbacks: list[Callable[[], None]] = []
         self._scheduled = False
         self._iteration = 0
+        self._is_flushing = False
 
     def iteration(self) -> int:
         """A number that stays the same until the event loop begins its next iteration."""
@@ -67,12 +69,25 @@ class Dispatcher:
         if not self._scheduled:
             self.iteration()
 
+    def after_flush(self, callback: Callable[[], None]) -> None:
+        """Calls it at the end of the flush that is under way, or else of the next one."""
+        self._callbacks.append(callback)
+        if not (self._is_flushing or self._scheduled):
+            self.iteration()
+
     def _flush(self) -> None:
         broadcasts, self._broadcasts = self._broadcasts, []
-        self._scheduled = False
+        self._scheduled, self._is_flushing = False, True
         self._iteration += 1
-        for broadcast in broadcasts:
-            broadcast.flush_when_rested()
+        try:
+            for broadcast in broadcasts:
+                broadcast.flush_when_rested()
+        finally:
+            self._is_flushing = False
+            if callbacks := self._callbacks:
+                self._callbacks = []
+                for callback in callbacks:
+                    callback()
 
 
 class Broadcast:

@@ -87,6 +87,7 @@ class Engine:
         self.store = store = executions.store
         self._limits = executions.limits
         self._executions = executions
+        self.dispatcher = executions.dispatcher
         self._starter = starter = Starter(handler, executions)
         watchers = StoreWatchers(store, executions.dispatcher)
         self._waiting = waiting = WaitingTasks(executions, starter, watchers)

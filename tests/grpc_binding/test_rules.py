@@ -229,6 +229,35 @@ async def test_a_number_is_never_changed(serve):
         assert (await client.get_task(stream.task.id)).data() == {"id": 2**53 + 1}
 
 
+async def test_streams_that_are_written_together_do_not_share_their_trouble(serve):
+    tick, words = asyncio.Event(), [f"{number} " for number in range(40)]
+
+    async def count(ctx):
+        for word in words:
+            await tick.wait()
+            yield {"id": 2**53 + 1} if (ctx.text, word) == ("fail", "20 ") else word
+
+    async def keep_time():
+        while True:
+            await asyncio.sleep(0.003)
+            tick.set()
+            tick.clear()
+
+    async def read(plan):
+        async with A2AClient(url, binding="GRPC") as client:
+            stream = client.stream(plan)
+            with pytest.raises(InvalidAgentResponseError) if plan == "fail" else nullcontext():
+                async for _ in stream:
+                    if plan == "leave" and "10" in stream.text:
+                        return None
+            return stream.text
+
+    url, clock = await serve(count, grpc_port=0), asyncio.create_task(keep_time())
+    texts = await asyncio.gather(*map(read, ["stay", "fail", "leave"] * 5))
+    clock.cancel()
+    assert texts[::3] == ["".join(words)] * 5
+
+
 async def test_a_reader_that_stalls_is_cut_and_the_task_goes_on(start):
     async def pour(ctx):
         for _ in range(400):

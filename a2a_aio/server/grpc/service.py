@@ -188,9 +188,10 @@ class _Exchange:
         )
         writer = None
         try:
+            dispatcher = service.handler.check_running().dispatcher
             await context.send_initial_metadata([*self._metadata, mark])
             writer = StreamWriter(
-                context, reader, interval, service.handler.limits, has_empty_beats
+                context, reader, dispatcher, interval, service.handler.limits, has_empty_beats
             )
             service.heartbeat.add(writer)
             # A write cannot be broken off, so a reader that stalls must hold no share.

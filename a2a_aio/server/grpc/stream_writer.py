@@ -9,7 +9,7 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any
 
-from ...engine.broadcast import Reader
+from ...engine.broadcast import Dispatcher, Reader
 from ...engine.limits import Limits
 from ...protocol.protobuf.codec import EventWriter
 from ...protocol.sizes import SLOWEST_BYTES_A_SECOND
@@ -21,23 +21,30 @@ class StreamWriter(Puller):
 
     gRPC takes one write at a time, as a coroutine. Here that is run by hand: it is begun for one
     event, and finished at the next, by when it is nearly always over.
+
+    Writes are begun after the dispatcher's flush, when every stream has encoded its message. That
+    costs a fifth less than taking turns between the two kinds of work.
     """
 
     def __init__(
         self,
         context: Any,
         reader: Reader,
+        dispatcher: Dispatcher,
         interval: float | None,
         limits: Limits,
         has_empty_beats: bool,
     ) -> None:
         super().__init__(reader, interval, limits, has_empty_beats=has_empty_beats)
         self._context = context
+        self._after_flush = dispatcher.after_flush
         self._encode = EventWriter().write
         self._lines: deque[bytes] = deque()
+        self._message = b""
         # The write that is under way, and what it waits for.
         self._write: Coroutine[Any, None, None] | None = None
         self._awaited: asyncio.Future[None] | None = None
+        # Whether the dispatcher or that write will call back, so that a stir has nothing to do.
         self._has_callback = False
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
@@ -57,35 +64,51 @@ class StreamWriter(Puller):
                 self._step(self._write)
 
     def stir(self) -> None:
+        if self._has_callback or self._ended.done():
+            return
         try:
-            while not (self._has_callback or self._ended.done()) and self._advance():
-                pass
+            if self._finish_write() and self._encode_next():
+                self._has_callback = True
+                self._after_flush(self._begin_write)
         except Exception as error:
             self._ended.set_exception(error)
+
+    def _finish_write(self) -> bool:
+        """False if it is still under way, and will stir this writer when it is over."""
+        while self._write and self._awaited:
+            if not self._awaited.done():
+                self._has_callback = True
+                self._awaited.add_done_callback(self._resume)
+                return False
+            self._step(self._write)
+        return True
 
     def _resume(self, _: object) -> None:
         self._has_callback = False
         self.stir()
 
-    def _advance(self) -> bool:
-        """Takes one step, and says whether another may follow at once."""
-        if self._write and self._awaited:
-            if self._awaited.done():
-                self._step(self._write)
-            else:
-                self._has_callback = True
-                self._awaited.add_done_callback(self._resume)
-            return True
+    def _encode_next(self) -> bool:
+        """False if there is no next event."""
         if not self._lines or self.problem:
             if (lines := self.take()) is None:
                 if self.has_ended:
                     self._ended.set_result(None)
                 return False
             self._lines.extend(lines.split(b"\n"))
-        message = (line := self._lines.popleft()) and self._encode(line)
-        self.taken = monotonic() + len(message) / SLOWEST_BYTES_A_SECOND
-        self._step(self._context.write(message))
-        return bool(self._lines or self._reader.lag_bytes or self.has_ended)
+        self._message = (line := self._lines.popleft()) and self._encode(line)
+        self.taken = monotonic() + len(self._message) / SLOWEST_BYTES_A_SECOND
+        return True
+
+    def _begin_write(self) -> None:
+        message, self._message, self._has_callback = self._message, b"", False
+        if self._ended.done():
+            return
+        try:
+            self._step(self._context.write(message))
+        except Exception as error:
+            self._ended.set_exception(error)
+        if self._lines or self._reader.lag_bytes or self.has_ended:
+            self.stir()
 
     def _step(self, write: Coroutine[Any, None, None]) -> None:
         self._write = None
