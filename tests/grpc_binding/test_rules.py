@@ -135,6 +135,45 @@ async def test_readers_that_stall_hold_up_no_large_request(start):
         assert (await agent.send("x" * 6_000_000)).state == "completed"
 
 
+async def test_large_requests_that_cannot_all_wait_in_memory_are_told_to_try_again(start):
+    runs = []
+
+    async def note(ctx):
+        runs.append(ctx.task_id)
+
+    agent = await start(note, limits=Limits(max_bytes_in_flight=300_000))
+    sends = (agent.send("x" * 600_000) for _ in range(40))
+    outcomes = await asyncio.gather(*sends, agent.send("hi"), return_exceptions=True)
+    refused = [each for each in outcomes if isinstance(each, Exception)]
+    assert {(it.status, "max_bytes_in_flight" in it.message) for it in refused} == {
+        ("UNAVAILABLE", True)
+    }
+    assert outcomes[-1].state == "completed"
+    assert len(runs) == len(outcomes) - len(refused) > 4
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+async def test_a_call_waits_until_the_app_has_started(serve, is_nested):
+    port, kitchen, calls = free_port(), {}, []
+
+    async def cook(ctx):
+        return kitchen.get("dish", "nothing yet")
+
+    async def stock_up(app):
+        calls.append(asyncio.create_task(client.send("hi")))
+        await asyncio.sleep(0.3)
+        kitchen["dish"] = "soup"
+
+    app = outer = create_app(cook, grpc_port=port, grpc_skips_middlewares=True)
+    if is_nested:
+        outer = web.Application()
+        outer.add_subapp("/chef", app)
+    outer.on_startup.append(stock_up)
+    async with A2AClient(f"http://127.0.0.1:{port}", binding="GRPC", rpc_path="/") as client:
+        await serve(outer)
+        assert (await calls[0]).text == "soup"
+
+
 async def test_with_no_auth_a_forwarded_call_is_refused(start):
     agent = await start(echo)
     error = await refusal(agent.with_headers(**{"X-Forwarded-For": "192.0.2.1"}).send("hi"))

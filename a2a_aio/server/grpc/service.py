@@ -17,6 +17,7 @@ from ...auth.caller import Caller
 from ...engine.broadcast import Reader, Superseded
 from ...engine.budget import Reservation
 from ...engine.call import Call
+from ...engine.limits import Overloaded
 from ...protocol import operations
 from ...protocol.card import AgentCard
 from ...protocol.errors import (
@@ -33,6 +34,7 @@ from ...protocol.protobuf.schema import METHODS, SERVICE
 from ...protocol.protobuf.status import EMPTY_HEARTBEATS_HEADER, STATUS_TRAILER, write_status
 from ...protocol.sizes import SLOWEST_BYTES_A_SECOND
 from ...protocol.wire import EXTENSIONS_HEADERS, V1, VERSION_HEADER, encode
+from ...stores.base import LARGE_BYTES
 from ..handler import RequestHandler
 from ..heartbeat import Heartbeat
 from .request import GrpcRequest, Port
@@ -42,6 +44,9 @@ from .stream_writer import StreamWriter
 _MAX_MESSAGE_BYTES = 1500
 # protobuf reads no message that nests deeper.
 _DEEPEST_NESTING = 100
+_START_POLL_SECONDS = 0.01
+# The most that requests may hold while they wait, as a multiple of `max_bytes_in_flight`.
+_BACKLOG_FACTOR = 8
 # Where gRPC's own meaning of a status is closer than the one that REST's errors give.
 _CODES = {408: "DEADLINE_EXCEEDED", 413: "RESOURCE_EXHAUSTED"}
 
@@ -55,8 +60,11 @@ class Service(msgspec.Struct):
     finish_card: Callable[[AgentCard], AgentCard]
     heartbeat: Heartbeat
     identity: OurServer
+    has_app_started: Callable[[], bool]
     # Set as it opens.
     port: Port | None = None
+    # Of requests that have arrived, and wait for their share of memory.
+    backlog_bytes: int = 0
 
     def rpc_handler(self) -> grpc.GenericRpcHandler:
         """Each method is declared to take a stream, which is the same on the wire.
@@ -74,6 +82,9 @@ class Service(msgspec.Struct):
         return grpc.method_handlers_generic_handler(SERVICE, methods)
 
     async def _respond(self, operation: Operation, _: object, context: Any) -> bytes | None:
+        # An app's HTTP port opens after its start-up hooks, but this one has to open among them.
+        while not self.has_app_started():
+            await asyncio.sleep(_START_POLL_SECONDS)
         exchange, handler = _Exchange(self, operation, context), self.handler
         if handler.observers:
             headers = exchange.request.headers
@@ -142,11 +153,23 @@ class _Exchange:
         body = await self._message()
         if not isinstance(body, bytes):
             raise InvalidRequestError("the call has no message, or one past max_body_bytes")
-        await self.memory.reserve(len(body))
+        if len(body) > LARGE_BYTES:
+            await self._wait_for_share(len(body))
         params = read(body, METHODS[operation].request)
         if limits.max_nesting < _DEEPEST_NESTING:
             limits.check_nesting(encode(params))
         return params
+
+    async def _wait_for_share(self, size: int) -> None:
+        """Over HTTP a request waits unread. gRPC tells its size only once it is in memory."""
+        service = self._service
+        if service.backlog_bytes > _BACKLOG_FACTOR * service.handler.memory.capacity:
+            raise Overloaded("too many large requests are waiting (max_bytes_in_flight)")
+        service.backlog_bytes += size
+        try:
+            await self.memory.reserve(size)
+        finally:
+            service.backlog_bytes -= size
 
     async def _message(self) -> Any:
         """gRPC gives a message only once it is whole, so an upload has one limit for all of it."""

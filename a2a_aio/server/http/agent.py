@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
@@ -96,14 +97,15 @@ class HttpAgent:
         self.connections.is_draining = False
         self.heartbeat = heartbeat
 
-    async def open_grpc(self) -> None:
+    async def open_grpc(self, has_app_started: Callable[[], bool]) -> None:
         if self.grpc:
             from ..grpc.service import Service
 
             admit, finish_card = self.gate.admit_grpc, self.cards.for_grpc_call
-            await self.grpc.open(
-                Service(self.handler, admit, finish_card, self.heartbeat, self._identity)
+            service = Service(
+                self.handler, admit, finish_card, self.heartbeat, self._identity, has_app_started
             )
+            await self.grpc.open(service)
             self.cards.forget()
 
     async def drain(self) -> None:

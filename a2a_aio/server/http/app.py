@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Self, Unpack
@@ -157,7 +157,7 @@ class _Host:
         self.servers[server.namespace] = server
         self._endpoints.add(endpoint)
 
-    async def start(self) -> None:
+    async def start(self, has_app_started: Callable[[], bool] = lambda: True) -> None:
         async with AsyncExitStack() as stack:
             heartbeat = self._heartbeat
             heartbeat.start()
@@ -165,7 +165,7 @@ class _Host:
             for server in self.servers.values():
                 await server._agent.start(heartbeat)
                 stack.push_async_callback(server._agent.stop)
-                await server._agent.open_grpc()
+                await server._agent.open_grpc(has_app_started)
             self._stack = stack.pop_all()
 
     async def stop(self) -> None:
@@ -188,7 +188,8 @@ class _Host:
             # The router of a sub-app is frozen by now, and its parent's middlewares are unknown.
             if app.middlewares or app.router.frozen or not server._agent.cards.has_routes:
                 server._agent.check_grpc_may_skip_host()
-        await self.start()
+        # Start-up hooks may follow this one. aiohttp freezes the app once they have all run.
+        await self.start(lambda: app.frozen)
         yield
         await self.stop()
 
