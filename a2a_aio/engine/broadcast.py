@@ -70,7 +70,7 @@ class Dispatcher:
             self.iteration()
 
     def after_flush(self, callback: Callable[[], None]) -> None:
-        """Calls it at the end of the flush that is under way, or else of the next one."""
+        """Calls it at the end of the flush under way, or else of the next. It must not raise."""
         self._callbacks.append(callback)
         if not (self._is_flushing or self._scheduled):
             self.iteration()

@@ -1,10 +1,13 @@
 """What is particular to gRPC. The suites of the server and the client run over it as well."""
 
 import asyncio
+import gc
 import os
 import socket
+import struct
 import subprocess
 import sys
+import tracemalloc
 from contextlib import nullcontext
 
 import grpc
@@ -42,6 +45,8 @@ from tests.client.scripted import CARD, Scripted, interface, message
 from tests.interop.cutting_proxy import cutting_proxy
 from tests.programs import free_port
 from tests.wire import refusal, until
+
+SEND_PATH = "/lf.a2a.v1.A2AService/SendMessage"
 
 
 @pytest.fixture
@@ -135,7 +140,7 @@ async def test_readers_that_stall_hold_up_no_large_request(start):
         assert (await agent.send("x" * 6_000_000)).state == "completed"
 
 
-async def test_large_requests_that_cannot_all_wait_in_memory_are_told_to_try_again(start):
+async def test_large_requests_that_cannot_all_wait_in_memory_are_refused(start):
     runs = []
 
     async def note(ctx):
@@ -150,6 +155,47 @@ async def test_large_requests_that_cannot_all_wait_in_memory_are_told_to_try_aga
     }
     assert outcomes[-1].state == "completed"
     assert len(runs) == len(outcomes) - len(refused) > 4
+
+
+async def test_a_refused_request_is_freed_at_once():
+    request = request_bytes(STREAM, SendMessageRequest(Message.user("x" * 2**21, task_id="none")))
+    async with (
+        A2AServer(who, grpc_port=0) as server,
+        grpc.aio.insecure_channel(f"127.0.0.1:{server.grpc_port}") as channel,
+    ):
+        gc.disable()
+        tracemalloc.start()
+        try:
+            for _ in range(10):
+                code = await channel.unary_unary(SEND_PATH)(request).code()
+                assert code is grpc.StatusCode.NOT_FOUND
+            assert tracemalloc.get_traced_memory()[0] < 3 * len(request)
+        finally:
+            tracemalloc.stop()
+            gc.enable()
+
+
+async def test_a_caller_may_send_little_before_it_has_been_let_in():
+    async with A2AServer(who, grpc_port=0) as server:
+        reader, writer = await asyncio.open_connection("127.0.0.1", server.grpc_port)
+        # A server begins with a SETTINGS frame, in which 4 is a stream's window (RFC 9113, 6.5).
+        header = await reader.readexactly(9)
+        settings = await reader.readexactly(int.from_bytes(header[:3]))
+        writer.close()
+    assert dict(struct.iter_unpack("!HI", settings))[4] == 256 * 1024
+
+
+async def test_a_start_up_hook_that_calls_its_own_agent_is_told_why_it_cannot(serve):
+    async def warm_up(app):
+        async with grpc.aio.insecure_channel(f"127.0.0.1:{port}") as channel:
+            call = channel.unary_unary(SEND_PATH)(b"", timeout=20)
+            assert await call.code() is grpc.StatusCode.UNAVAILABLE
+            assert "start-up hooks" in await call.details()
+            assert (await call.trailing_metadata())["retry-after"] == "1"
+
+    app = create_app(who, grpc_port=(port := free_port()))
+    app.on_startup.append(warm_up)
+    await serve(app)
 
 
 @pytest.mark.parametrize("is_nested", [False, True])

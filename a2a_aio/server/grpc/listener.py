@@ -12,6 +12,7 @@ from ..._util.supervisor import current_supervisor
 from ..._util.urls import is_loopback_host, is_unspecified_host
 from ...auth.socket_owner import SocketOwners
 from ...protocol.errors import UsageError
+from ...stores.base import LARGE_BYTES
 from ..options import Options
 from .request import Port
 from .service import Service
@@ -80,6 +81,10 @@ class Listener:
             # gRPC would cancel calls when over 1,000 arrive together. The engine has the limits.
             "grpc.server.max_pending_requests": _UNLIMITED,
             "grpc.server.max_pending_requests_hard_limit": _UNLIMITED,
+            # gRPC would buffer megabytes of each call before its caller has been checked. The probe
+            # would widen that window again.
+            "grpc.http2.lookahead_bytes": LARGE_BYTES,
+            "grpc.http2.bdp_probe": 0,
             "grpc.keepalive_time_ms": _PING_MILLISECONDS,
         }
         server = grpc.aio.server(handlers=[service.rpc_handler()], options=list(settings.items()))

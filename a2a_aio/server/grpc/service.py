@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from time import monotonic
-from typing import Any, NoReturn
+from typing import Any
 
 import grpc
 import msgspec
@@ -14,7 +14,7 @@ import msgspec
 from ..._util.countdown import Countdown
 from ..._util.observer import Activity, observed, outcome_of
 from ...auth.caller import Caller
-from ...engine.broadcast import Reader, Superseded
+from ...engine.broadcast import Dispatcher, Reader, Superseded
 from ...engine.budget import Reservation
 from ...engine.call import Call
 from ...engine.limits import Overloaded
@@ -45,7 +45,9 @@ _MAX_MESSAGE_BYTES = 1500
 # protobuf reads no message that nests deeper.
 _DEEPEST_NESTING = 100
 _START_POLL_SECONDS = 0.01
-# The most that requests may hold while they wait, as a multiple of `max_bytes_in_flight`.
+_START_WAIT_SECONDS = 5
+# Waiting requests may hold this many times `max_bytes_in_flight`. By default that is 1 GiB, so that
+# fifty uploads of 20 MB at once all get their turn, as they do over HTTP.
 _BACKLOG_FACTOR = 8
 # Where gRPC's own meaning of a status is closer than the one that REST's errors give.
 _CODES = {408: "DEADLINE_EXCEEDED", 413: "RESOURCE_EXHAUSTED"}
@@ -58,12 +60,13 @@ class Service(msgspec.Struct):
     admit: Callable[[GrpcRequest], Awaitable[Caller]]
     # Gives an extended card its addresses and signatures.
     finish_card: Callable[[AgentCard], AgentCard]
+    dispatcher: Dispatcher
     heartbeat: Heartbeat
     identity: OurServer
     has_app_started: Callable[[], bool]
     # Set as it opens.
     port: Port | None = None
-    # Of requests that have arrived, and wait for their share of memory.
+    # This counts the requests that have arrived, and that wait for their share of memory.
     backlog_bytes: int = 0
 
     def rpc_handler(self) -> grpc.GenericRpcHandler:
@@ -81,10 +84,15 @@ class Service(msgspec.Struct):
         }
         return grpc.method_handlers_generic_handler(SERVICE, methods)
 
-    async def _respond(self, operation: Operation, _: object, context: Any) -> bytes | None:
-        # An app's HTTP port opens after its start-up hooks, but this one has to open among them.
+    async def wait_for_app(self) -> None:
+        """aiohttp has no hook that is sure to run last, so the port opens before some have run."""
+        deadline = monotonic() + _START_WAIT_SECONDS
         while not self.has_app_started():
+            if monotonic() > deadline:
+                raise Overloaded("the app's start-up hooks have not finished")
             await asyncio.sleep(_START_POLL_SECONDS)
+
+    async def _respond(self, operation: Operation, _: object, context: Any) -> bytes | None:
         exchange, handler = _Exchange(self, operation, context), self.handler
         if handler.observers:
             headers = exchange.request.headers
@@ -95,9 +103,13 @@ class Service(msgspec.Struct):
                     activity.outcome = outcome_of(outcome)
         else:
             outcome = await exchange.run()
-        if isinstance(outcome, Exception):
-            await exchange.fail(outcome)
-        return outcome
+        if not isinstance(outcome, Exception):
+            return outcome
+        status = exchange.status_for(outcome)
+        # gRPC keeps this frame in a reference cycle, and the error's traceback holds the request.
+        del outcome
+        await context.abort(*status)
+        raise AssertionError("gRPC's abort always raises")
 
 
 class _Exchange:
@@ -130,6 +142,8 @@ class _Exchange:
         handler, operation = self._service.handler, self._operation
         caller, params, began = None, None, monotonic()
         try:
+            if not self._service.has_app_started():
+                await self._service.wait_for_app()
             caller = await self._service.admit(self.request)
             params = await self._read()
             call = handler.checks.call(caller, V1, params.tenant, self.request.headers, self.memory)
@@ -211,10 +225,14 @@ class _Exchange:
         )
         writer = None
         try:
-            dispatcher = service.handler.check_running().dispatcher
             await context.send_initial_metadata([*self._metadata, mark])
             writer = StreamWriter(
-                context, reader, dispatcher, interval, service.handler.limits, has_empty_beats
+                context,
+                reader,
+                service.dispatcher,
+                interval,
+                service.handler.limits,
+                has_empty_beats,
             )
             service.heartbeat.add(writer)
             # A write cannot be broken off, so a reader that stalls must hold no share.
@@ -236,7 +254,8 @@ class _Exchange:
             )
         return reader.error
 
-    async def fail(self, cause: Exception) -> NoReturn:
+    def status_for(self, cause: Exception) -> tuple[grpc.StatusCode, str, tuple[Any, ...]]:
+        """The code, the message and the trailers."""
         error = self._service.handler.for_caller(cause)
         code = grpc.StatusCode[_CODES.get(error.http_status, error.rpc_status)]
         whole = error.message.encode(errors="replace")
@@ -246,8 +265,7 @@ class _Exchange:
             (STATUS_TRAILER, write_status(code.value[0], message, error.reason)),
             *((name.lower(), value) for name, value in headers.items()),
         ]
-        await self._context.abort(code, message, tuple(trailers))
-        raise AssertionError("gRPC's abort always raises")
+        return code, message, tuple(trailers)
 
 
 def _unwritable(error: ValueError) -> InvalidAgentResponseError:

@@ -23,7 +23,7 @@ class StreamWriter(Puller):
     event, and finished at the next, by when it is nearly always over.
 
     Writes are begun after the dispatcher's flush, when every stream has encoded its message. That
-    costs a fifth less than taking turns between the two kinds of work.
+    costs a fifth less than encoding and writing for one stream after another.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class StreamWriter(Puller):
         # The write that is under way, and what it waits for.
         self._write: Coroutine[Any, None, None] | None = None
         self._awaited: asyncio.Future[None] | None = None
-        # Whether the dispatcher or that write will call back, so that a stir has nothing to do.
+        # While the dispatcher or that write has yet to call back, `stir` leaves the work to them.
         self._has_callback = False
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 

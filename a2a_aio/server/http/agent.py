@@ -101,9 +101,14 @@ class HttpAgent:
         if self.grpc:
             from ..grpc.service import Service
 
-            admit, finish_card = self.gate.admit_grpc, self.cards.for_grpc_call
             service = Service(
-                self.handler, admit, finish_card, self.heartbeat, self._identity, has_app_started
+                handler=self.handler,
+                admit=self.gate.admit_grpc,
+                finish_card=self.cards.for_grpc_call,
+                dispatcher=self.handler.check_running().dispatcher,
+                heartbeat=self.heartbeat,
+                identity=self._identity,
+                has_app_started=has_app_started,
             )
             await self.grpc.open(service)
             self.cards.forget()
