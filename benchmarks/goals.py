@@ -105,6 +105,9 @@ SEND = Send(calls=5_000)
 GET = Get(calls=10_000)
 TOKENS = Streams(streams=100, chunks=200, pause_ms=20)
 BURST = Streams(streams=8, chunks=1_000)
+FANOUT = Fanout(subscribers=200, chunks=200, pause_ms=5)
+IDLE = Idle(streams=3_000)
+ROWS = Rows(streams=8, rows=1_000)
 
 
 def _against_json_rpc(key: str, title: str, server: Server) -> dict[str, Comparison]:
@@ -198,9 +201,9 @@ GOALS: dict[str, Race | StepRace | Comparison | Bound] = {
     "tokens": Race(TOKENS, at_least=9),
     "burst": Race(BURST, at_least=35),
     "unbroken": Race(replace(BURST, pause_ms=None), at_least=25),
-    "fanout": Race(Fanout(subscribers=200, chunks=200, pause_ms=5), at_least=4),
-    "idle": Race(Idle(streams=3_000), at_least=2.1),
-    "rows": Race(Rows(streams=8, rows=1_000), at_least=10, has_floor=False),
+    "fanout": Race(FANOUT, at_least=4),
+    "idle": Race(IDLE, at_least=2.1),
+    "rows": Race(ROWS, at_least=10, has_floor=False),
     "file": Race(Files("cpu", calls=16), at_least=2, has_floor=False),
     "file-memory": Race(Files("memory", calls=4), at_least=2, has_floor=False),
     "turns": Race(Turns(tasks=8, turns=200), at_least=2, has_floor=False),
@@ -210,8 +213,12 @@ GOALS: dict[str, Race | StepRace | Comparison | Bound] = {
         for percentile in (50, 99)
     },
     "grpc-send": _against_the_official_grpc_server("send", SEND, 3),
+    "grpc-get": _against_the_official_grpc_server("get", GET, 2),
     "grpc-tokens": _against_the_official_grpc_server("tokens", TOKENS, 3),
     "grpc-burst": _against_the_official_grpc_server("burst", BURST, 5),
+    "grpc-fanout": _against_the_official_grpc_server("fanout", FANOUT, 2),
+    "grpc-idle": _against_the_official_grpc_server("idle", IDLE, 2),
+    "grpc-rows": _against_the_official_grpc_server("rows", ROWS, 2),
     "steps-1": StepRace(at_a_time=1, at_least=2.5, tasks=300),
     "steps-32": StepRace(at_a_time=32, at_least=15, tasks=2_000),
     "sleepers": Bound("100,000 sleeping tasks", Case(DURABLE, Sleepers(100_000)), 20),
