@@ -117,6 +117,8 @@ class Executions:
         """`is_durable_for` is told a task's first message. It is None if no task is durable."""
         self.loop = asyncio.get_running_loop()
         self.thread = get_ident()
+        # Progress that other threads have reported, oldest first.
+        self.from_threads: deque[tuple[Execution, Message]] = deque()
         self.store = store
         self.limits = limits
         # Whether callers from other machines get in.
@@ -190,6 +192,15 @@ class Executions:
                 # Only under `concurrency` is any task queued.
                 self._being_queued.discard(execution.task.id)
                 self.on_room()
+
+    def announce_from_threads(self) -> None:
+        """Also runs before a handler's next output or its end, which must not overtake these.
+
+        `await asyncio.to_thread` does not let the loop turn if the call is over by then.
+        """
+        while self.from_threads:
+            execution, message = self.from_threads.popleft()
+            execution.announce(message)
 
     def keep_sign_in(self, task_id: str, sign_in: SignIn) -> None:
         self.kept_sign_ins[task_id] = sign_in
@@ -524,6 +535,8 @@ class Execution:
         """A turn's text is one artifact."""
         if self.phase is not _RUNNING:
             return
+        if self.shared.from_threads:
+            self.shared.announce_from_threads()
         # Encoding also refuses a lone surrogate, which JSON cannot carry.
         size = len(text) if text.isascii() else len(text.encode())
         self._output_bytes += size
@@ -548,6 +561,7 @@ class Execution:
     def add_update(self, update: TaskArtifactUpdateEvent) -> None:
         if self.phase is not _RUNNING:
             return
+        self.shared.announce_from_threads()
         task, artifact, replaced = self.task, update.artifact, None
         if update.append and task.has_artifact(artifact.artifact_id):
             growth = size = sum(map(part_bytes, artifact.parts))
@@ -572,15 +586,17 @@ class Execution:
         task, shared = self.task, self.shared
         message = agent_message(message, task.id, task.context_id, shared.limits.max_nesting)
         if get_ident() == shared.thread:
-            self._announce(message)
+            shared.announce_from_threads()
+            self.announce(message)
         else:
-            shared.loop.call_soon_threadsafe(self._announce, message)
+            shared.from_threads.append((self, message))
+            shared.loop.call_soon_threadsafe(shared.announce_from_threads)
 
     async def _announce_when_sure(self, message: Message) -> None:
         await self.confirm_ownership()
-        self._announce(message)
+        self.announce(message)
 
-    def _announce(self, message: Message) -> None:
+    def announce(self, message: Message) -> None:
         if self.phase is not _RUNNING:
             return
         if not self._is_sure():
@@ -648,6 +664,7 @@ class Execution:
         if _CLOSING not in _MOVES[self.phase]:
             return
         fold, shared = self.task, self.shared
+        shared.announce_from_threads()
         if message:
             is_direct = may_reply and not (self._is_shown or fold.artifacts())
             task_id = None if is_direct else fold.id
@@ -690,6 +707,7 @@ class Execution:
 
     def put_aside(self, due: int) -> None:
         """Stops its handler, and leaves the task in the store until `due`, or if 0 until woken."""
+        self.shared.announce_from_threads()
         if self._move(_LEAVING):
             self.will_run_again = self._is_shown = True
             if self.sign_in:

@@ -1,5 +1,6 @@
 import asyncio
 import contextvars
+import threading
 import functools
 import sqlite3
 import threading
@@ -132,6 +133,28 @@ async def test_progress_is_streamed_from_the_loop_and_from_a_thread(start):
     events = await (await start(handler)).events("go")
     notes = [event.note for event in events[2:] if event.kind == "status"]
     assert notes == ["Chopping", "Boiling", "Plating", "Tasting", "More?"]
+
+
+async def test_progress_from_a_thread_keeps_its_place_if_the_loop_has_not_turned(start):
+    """`await asyncio.to_thread` does not let the loop turn if the call is over by then."""
+
+    async def handler(ctx):
+        def from_a_thread(text):
+            thread = threading.Thread(target=ctx.progress, args=[text])
+            thread.start()
+            thread.join()
+
+        from_a_thread("Chopping")
+        ctx.progress("Boiling")
+        from_a_thread("Pouring")
+        yield "soup"
+        from_a_thread("Counting")
+        yield {"bowls": 2}
+        from_a_thread("Tasting")
+
+    events = await (await start(handler)).events("go")
+    seen = [event.note if event.kind == "status" else event.kind for event in events[2:-1]]
+    assert seen == ["Chopping", "Boiling", "Pouring", "artifact", "Counting", "artifact", "Tasting"]
 
 
 @http_only
