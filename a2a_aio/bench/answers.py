@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, partial
-from os.path import commonprefix
+from itertools import zip_longest
 from typing import Any
 
 import msgspec
@@ -128,7 +128,7 @@ def expect_completed(answer: Answer, text: str) -> Task:
     if task.state is not TaskState.COMPLETED:
         raise WrongAnswer(f"the task is {task.state.label}, not completed: {task.status.text!r}")
     if (output := task.output_text) != text:
-        at = len(commonprefix([output, text]))  # noqa: RUF071 (text, not paths)
+        at = next(n for n, (got, due) in enumerate(zip_longest(output, text)) if got != due)
         raise WrongAnswer(
             f"at character {at}, expected {text[at : at + 40]!r} and got {output[at : at + 40]!r}"
         )
