@@ -179,13 +179,15 @@ def relaying_flow(other, **options):
 
 @pytest.mark.parametrize("text", ["hold", "ask"])
 async def test_a_cancel_reaches_the_users_task(home, text):
-    other = await home.next_agent(Held() if text == "hold" else who)
+    held = Held()
+    other = await home.next_agent(held if text == "hold" else who)
     as_user = {"auth_token": user(audience="middle")}
     async with connect(relaying_flow(other), auth=guard("front"), auth_token=user()) as client:
         task = await client.send(text, blocking=text == "ask")
-        await until(lambda: home.forms)
+        await until(lambda: held.started or text == "ask")
         await asyncio.sleep(0.1)
         await client.cancel_task(task.id)
+        await until(lambda: held.cancelled or text == "ask")
         await asyncio.sleep(0.1)
     assert [it.state.label for it in await other.list_tasks(**as_user)] == ["canceled"]
 

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import select
 import socket
 import sys
 from contextlib import ExitStack, asynccontextmanager
@@ -57,9 +58,13 @@ async def test_a_short_burst_past_the_limit_is_logged_once():
     async with limited(64, 64) as port:
         for _ in range(2):
             with ExitStack() as stack:
-                for _ in range(100):
-                    last = stack.enter_context(socket.create_connection(("127.0.0.1", port), 10))
-                assert await asyncio.to_thread(last.recv, 1) == b""
+                lines = [
+                    stack.enter_context(socket.create_connection(("127.0.0.1", port), 10))
+                    for _ in range(100)
+                ]
+                # Which are dropped depends on when the server closes those of the burst before.
+                dropped, _, _ = await asyncio.to_thread(select.select, lines, [], [], 10)
+                assert {line.recv(1) for line in dropped} == {b""}
         async with A2AClient(f"http://127.0.0.1:{port}") as client:
             assert (await client.send("hi")).text == "64"
     assert alarms() == 1
