@@ -1,8 +1,5 @@
 """One async function becomes a durable, streaming A2A agent; one client calls any agent."""
 
-from typing import TYPE_CHECKING
-
-from ._util.lazy import lazy_exports
 from .auth.caller import Caller
 from .protocol.card import (
     AgentCapabilities,
@@ -49,49 +46,26 @@ from .protocol.model import (
 )
 from .protocol.operations import AuthenticationInfo, TaskPushNotificationConfig
 
-if TYPE_CHECKING:
-    from .admin import TaskEntry, TimelineEvent
-    from .auth import (
-        AuthServiceValidator,
-        CardSignatureError,
-        ClientCredentials,
-        JWTValidator,
-        Public,
-        ScopeError,
-        TokenError,
-    )
-    from .client import A2AClient, Conversation, Stream, StreamEvent
-    from .engine.context import Context, Handler
-    from .engine.durable import StepError, Suspended, durable
-    from .engine.endings import AuthRequired, InputRequired, TaskFailed, TaskRejected
-    from .engine.limits import Limits
-    from .push.posting import PushNotifications
-    from .push.receiver import PushReceiver
-    from .server import A2AServer, create_app
-    from .skills import Skills
-else:
-    # A client need not load the server, nor either of them PyJWT.
-    __getattr__ = lazy_exports(
-        __name__,
-        {
-            ".admin": "TaskEntry TimelineEvent",
-            ".auth": "AuthServiceValidator CardSignatureError ClientCredentials"
-            " JWTValidator Public ScopeError TokenError",
-            ".client": "A2AClient Conversation Stream StreamEvent",
-            ".engine.context": "Context Handler",
-            ".engine.durable": "StepError Suspended durable",
-            ".engine.endings": "AuthRequired InputRequired TaskFailed TaskRejected",
-            ".engine.limits": "Limits",
-            ".server": "A2AServer create_app",
-            ".skills": "Skills",
-            ".push.posting": "PushNotifications",
-            ".push.receiver": "PushReceiver",
-        },
-    )
-
-    def __dir__():
-        return sorted({*globals(), *__all__})
-
+# A client need not load the server, nor either of them PyJWT.
+lazy from .admin import TaskEntry, TimelineEvent
+lazy from .auth import (
+    AuthServiceValidator,
+    CardSignatureError,
+    ClientCredentials,
+    JWTValidator,
+    Public,
+    ScopeError,
+    TokenError,
+)
+lazy from .client import A2AClient, Conversation, Stream, StreamEvent
+lazy from .engine.context import Context, Handler
+lazy from .engine.durable import StepError, Suspended, durable
+lazy from .engine.endings import AuthRequired, InputRequired, TaskFailed, TaskRejected
+lazy from .engine.limits import Limits
+lazy from .push.posting import PushNotifications
+lazy from .push.receiver import PushReceiver
+lazy from .server import A2AServer, create_app
+lazy from .skills import Skills
 
 __all__ = [
     "A2AClient",

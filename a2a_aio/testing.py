@@ -1,7 +1,5 @@
 """For your own tests: a real client on a real server, tokens, and a scripted agent."""
 
-from __future__ import annotations
-
 import asyncio
 import secrets
 from collections import deque

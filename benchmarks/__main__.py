@@ -1,7 +1,5 @@
 """Measures each server's CPU time and memory per operation, and says which goals are met."""
 
-from __future__ import annotations
-
 import argparse
 import gc
 import signal

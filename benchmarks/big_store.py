@@ -1,7 +1,5 @@
 """The server's cost for a get and a listing, on a store that holds many tasks."""
 
-from __future__ import annotations
-
 import asyncio
 import random
 from dataclasses import dataclass

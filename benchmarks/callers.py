@@ -1,7 +1,5 @@
 """Workloads whose cost is the caller's CPU time, which is this process's."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable

@@ -1,7 +1,5 @@
 """Draws the races as the chart that the README shows."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from statistics import median
 

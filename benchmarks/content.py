@@ -1,7 +1,5 @@
 """Workloads of data parts, files and long tasks."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Thousands of quiet streams on one process: how late their beats are, and how slow a send."""
 
-from __future__ import annotations
-
 import asyncio
 import gc
 import time

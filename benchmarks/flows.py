@@ -1,7 +1,5 @@
 """What a flow's runtime costs for each step, when the nodes themselves do nothing."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """What is measured, and the ratio that each figure should reach."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple

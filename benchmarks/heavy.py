@@ -1,7 +1,5 @@
 """What large files and long tasks cost, and what they cost the callers beside them."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 from collections.abc import AsyncIterator

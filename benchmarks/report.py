@@ -1,7 +1,5 @@
 """Turns costs into tables of ratios and verdicts."""
 
-from __future__ import annotations
-
 from math import inf
 from statistics import median
 

@@ -1,7 +1,5 @@
 """Measures cases in interleaved rounds, on warm processes."""
 
-from __future__ import annotations
-
 import asyncio
 import sys
 import time

@@ -1,7 +1,5 @@
 """The servers under test, and their processes."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import os
@@ -70,7 +68,7 @@ def _install_js_sdk() -> None:
         return json.loads(manifest.read_bytes())["version"] if manifest.exists() else None
 
     if not (shutil.which("node") and shutil.which("npm")):
-        raise BenchmarkError("js-sdk needs Node.js 20 or later and npm; or choose with --servers")
+        raise BenchmarkError("js-sdk needs Node.js 26 or later and npm; or choose with --servers")
     pinned = json.loads((JS_PROBE / "package.json").read_bytes())["dependencies"]
     if any(installed_version(package) != version for package, version in pinned.items()):
         command = ["npm", "install", "--no-package-lock", "--ignore-scripts", "--no-audit"]

@@ -1,7 +1,5 @@
 """What a durable handler's steps and sleeps cost, and steps on other durable engines."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from dataclasses import dataclass, replace

@@ -3,8 +3,6 @@
 These are wall times with client and server in one process. They find gaps; the goals judge them.
 """
 
-from __future__ import annotations
-
 import asyncio
 import os
 import subprocess

@@ -1,7 +1,5 @@
 """The survey's part on durable handlers and the queue."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable

@@ -1,7 +1,5 @@
 """The survey's part on typed skills and conversation memory."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 

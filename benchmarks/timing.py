@@ -1,7 +1,5 @@
 """Wall times for the survey."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Awaitable, Callable
 from statistics import median

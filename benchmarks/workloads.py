@@ -1,7 +1,5 @@
 """The workloads. Each checks every answer and returns the server's cost for one operation."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass, replace

@@ -1,15 +1,16 @@
 """Takes options and callbacks in the forms that people pass them in."""
 
-from __future__ import annotations
+from annotationlib import Format
+from collections.abc import Callable, Iterable
+from inspect import Signature, isawaitable, signature
+from os import PathLike
+from typing import Any
 
-from collections.abc import Iterable
-from inspect import isawaitable
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+# PEM text, or the path of a PEM file.
+type Pem = str | bytes | PathLike[str]
 
 
-def listed(value: Iterable[T] | None) -> list[T]:
+def listed[T](value: Iterable[T] | None) -> list[T]:
     """A lone string is one item, not its letters."""
     return [value] if isinstance(value, str) else list(value or ())  # type: ignore[list-item]
 
@@ -27,3 +28,8 @@ def url_path(path: str) -> str:
 async def settled(value: Any) -> Any:
     """The result of a user's function, whether that is plain or async."""
     return await value if isawaitable(value) else value
+
+
+def signature_of(function: Callable[..., Any], follow_wrapped: bool = True) -> Signature:
+    """Its annotations may name what only a type checker has imported."""
+    return signature(function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)

@@ -1,7 +1,5 @@
 """The time of day and the pace of the library's own waits, which a test can replace."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 import time

@@ -1,7 +1,5 @@
 """Coarse timers that are cheap to start and to restart, for waits that seldom run out."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 from math import inf

@@ -1,7 +1,5 @@
 """What the engine tells the clients that a running handler uses."""
 
-from __future__ import annotations
-
 import hashlib
 from contextvars import ContextVar
 from typing import Protocol

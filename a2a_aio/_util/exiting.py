@@ -4,8 +4,6 @@ This is the one module that uses private parts of asyncio, threading and atexit.
 exit for every task and every executor's thread, and has no public way to be excused from either.
 """
 
-from __future__ import annotations
-
 import asyncio
 import atexit
 import logging

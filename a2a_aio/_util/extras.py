@@ -1,7 +1,5 @@
 """Says what to install when an optional part is missing."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

@@ -1,7 +1,5 @@
 """The one interface by which metrics and tracing attach to a server or a client."""
 
-from __future__ import annotations
-
 import logging
 import traceback
 from asyncio import CancelledError

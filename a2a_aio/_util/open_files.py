@@ -1,7 +1,5 @@
 """The limit on a process's open files, of which each connection takes one."""
 
-from __future__ import annotations
-
 import errno
 import logging
 import os

@@ -1,15 +1,11 @@
 """A thread that runs calls in order, with a cheaper hand-over than an executor's."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 from threading import Thread
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 _Call = tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...]]
 
@@ -23,7 +19,7 @@ class SerialThread:
         self._thread = Thread(target=self._work, name=name, daemon=True)
         self._thread.start()
 
-    def run(self, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+    def run[T](self, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
         self._calls.put((future := self._loop.create_future(), function, arguments))
         return future
 

@@ -1,16 +1,12 @@
 """Pools of connections for an object that is used from several event loops, in turn or at once."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Generic, TypeVar
-
-Session = TypeVar("Session", bound=AbstractAsyncContextManager[Any])
+from typing import Any
 
 
-class LoopSessions(Generic[Session]):
+class LoopSessions[Session: AbstractAsyncContextManager[Any]]:
     """Owns one session for each event loop that has asked, since a session works only on its own.
 
     Django's `async_to_sync`, for one, runs each call on a new loop. A loop closes its unfinished
@@ -19,9 +15,7 @@ class LoopSessions(Generic[Session]):
 
     def __init__(self, new_session: Callable[[], Session]) -> None:
         self._new_session = new_session
-        self._open: dict[
-            asyncio.AbstractEventLoop, tuple[Session, AsyncGenerator[Session, None]]
-        ] = {}
+        self._open: dict[asyncio.AbstractEventLoop, tuple[Session, AsyncGenerator[Session]]] = {}
 
     def current(self) -> Session | None:
         """This loop's session, if it has one yet."""
@@ -44,6 +38,8 @@ class LoopSessions(Generic[Session]):
             await mine[1].aclose()
 
 
-async def _lifetime(session: Session) -> AsyncGenerator[Session, None]:
+async def _lifetime[Session: AbstractAsyncContextManager[Any]](
+    session: Session,
+) -> AsyncGenerator[Session]:
     async with session:
         yield session

@@ -1,7 +1,5 @@
 """Whether this process is one of several workers, under `serve --workers` or gunicorn."""
 
-from __future__ import annotations
-
 import inspect
 import os
 import sys

@@ -1,7 +1,5 @@
 """A timeout for waiting on a peer, which does not blame the peer for our own blocked loop."""
 
-from __future__ import annotations
-
 import asyncio
 from types import TracebackType
 from typing import Self

@@ -1,7 +1,5 @@
 """URLs from users and peers: reading them, comparing them, and showing them safely."""
 
-from __future__ import annotations
-
 import re
 from functools import lru_cache
 from ipaddress import ip_address

@@ -1,7 +1,5 @@
 """An engine for a process that looks at an agent's store, and runs none of its tasks."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress

@@ -1,7 +1,5 @@
 """A stored task with its caller, and the walk that lists many callers' tasks as one."""
 
-from __future__ import annotations
-
 import asyncio
 import heapq
 from collections.abc import AsyncIterator

@@ -1,7 +1,5 @@
 """`server.tasks`, which `a2a-aio admin` uses too."""
 
-from __future__ import annotations
-
 import asyncio
 import builtins
 import os
@@ -60,7 +58,7 @@ class Tasks:
         context_id: str | None = None,
         updated_after: datetime | None = None,
         updated_before: datetime | None = None,
-    ) -> AsyncGenerator[TaskEntry, None]:
+    ) -> AsyncGenerator[TaskEntry]:
         """The latest to change comes first. `subject=""` is anonymous callers."""
         since = _microseconds(updated_after) if updated_after else 0
         before = (_microseconds(updated_before), "") if updated_before else START

@@ -1,7 +1,5 @@
 """What has happened to a task and when, from its statuses, its steps and its webhooks."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta

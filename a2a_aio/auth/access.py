@@ -1,16 +1,12 @@
 """The ways to say who may call an agent."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
+
+lazy from aiohttp import web
 
 from .caller import Caller
 
-if TYPE_CHECKING:
-    from aiohttp import web
-
-Authenticator = Callable[["web.Request"], Awaitable[Caller | None]]
+type Authenticator = Callable[[web.Request], Awaitable[Caller | None]]
 
 
 class Public:

@@ -1,21 +1,17 @@
 """What every validator of bearer tokens shares (RFC 6750)."""
 
-from __future__ import annotations
-
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from aiohttp import hdrs
+lazy from aiohttp import web
 
 from ..protocol.errors import UsageError
 from .caller import Caller
 from .claims import scopes_in
 from .errors import ScopeError, TokenError
-
-if TYPE_CHECKING:
-    from aiohttp import web
 
 # RFC 6749, section 3.3. Scopes go into a header, so nothing else may.
 _SCOPE = re.compile(r"[!#-\[\]-~]+")

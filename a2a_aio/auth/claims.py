@@ -1,7 +1,5 @@
 """What a verified JWT is for, in the ways that identity providers say it."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Gets and renews a client's tokens: its own (RFC 6749, section 4.4), and users' (RFC 8693)."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 import time

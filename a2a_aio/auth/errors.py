@@ -1,7 +1,5 @@
 """Why a token was not accepted. No message here ever holds a token or a secret."""
 
-from __future__ import annotations
-
 from ..protocol.errors import A2AError
 
 

@@ -1,7 +1,5 @@
 """Small JSON calls to an auth service, a key server or a token endpoint."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar

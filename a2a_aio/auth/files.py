@@ -1,7 +1,5 @@
 """Reads the files that users name in their settings."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

@@ -3,8 +3,6 @@
 It has two grants: client credentials, and the exchange of a user's token (RFC 8693).
 """
 
-from __future__ import annotations
-
 import asyncio
 import hashlib
 import hmac
@@ -19,7 +17,7 @@ from urllib.parse import parse_qsl, unquote_plus
 import msgspec
 from aiohttp import hdrs, web
 
-from .._util.arguments import url_path
+from .._util.arguments import Pem, url_path
 from ..protocol.errors import UsageError
 from . import keys
 from .bearer import scope_names
@@ -94,12 +92,12 @@ class TokenIssuer:
 
     def __init__(
         self,
-        private_key: keys.Pem,
+        private_key: Pem,
         *,
         issuer: str,
         clients: Iterable[IssuerClient],
         token_seconds: int = 900,
-        retired_keys: Iterable[keys.Pem] = (),
+        retired_keys: Iterable[Pem] = (),
     ) -> None:
         if not (isinstance(token_seconds, int) and token_seconds > 0):
             raise UsageError("`token_seconds` must be a positive whole number")
@@ -209,7 +207,7 @@ async def _read_form(request: web.Request) -> dict[str, str]:
         if len(body) > _MAX_FORM_BYTES:
             raise _Refusal("invalid_request", f"the form is over {_MAX_FORM_BYTES} bytes", 413)
         return dict(parse_qsl(body.decode("utf-8-sig").strip()))
-    except (ValueError, web.RequestPayloadError):
+    except ValueError, web.RequestPayloadError:
         raise _Refusal("invalid_request", "the body must be a URL-encoded form") from None
 
 

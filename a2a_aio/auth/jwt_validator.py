@@ -1,7 +1,5 @@
 """Verifies JSON Web Tokens in this process, with no call to anyone for each request."""
 
-from __future__ import annotations
-
 import os
 from collections import OrderedDict
 from collections.abc import Iterable
@@ -11,7 +9,7 @@ from typing import Any
 
 import jwt
 
-from .._util.arguments import listed
+from .._util.arguments import Pem, listed
 from .._util.urls import secure_url
 from ..protocol.errors import UsageError
 from . import keys
@@ -98,7 +96,7 @@ class JWTValidator(TokenValidator):
         *,
         audience: str | Iterable[str],
         secret: str | bytes | None = None,
-        public_key: keys.Pem | None = None,
+        public_key: Pem | None = None,
         jwks_file: str | os.PathLike[str] | None = None,
         jwks_url: str | None = None,
         issuer: str | Iterable[str] | None = None,

@@ -1,7 +1,5 @@
 """Keys in the forms that people keep them in, and the algorithms that each may be used with."""
 
-from __future__ import annotations
-
 import hashlib
 import logging
 import os
@@ -16,13 +14,12 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
 from jwt.utils import base64url_encode
 
+from .._util.arguments import Pem
 from ..protocol.errors import UsageError
 from .files import read_file
 
 logger = logging.getLogger("a2a_aio.auth")
 
-# PEM text, or the path of a PEM file.
-Pem = str | bytes | os.PathLike[str]
 
 MIN_SECRET_BYTES = 32
 MIN_RSA_BITS = 2048
@@ -130,7 +127,7 @@ def private_key(pem: Pem) -> Key:
     data = _pem_bytes(pem)
     try:
         material = serialization.load_pem_private_key(data, None)
-    except (ValueError, TypeError, UnsupportedAlgorithm):
+    except ValueError, TypeError, UnsupportedAlgorithm:
         raise UsageError(
             "the private key is not an unencrypted PEM key (`-----BEGIN PRIVATE KEY-----`) in "
             f"ASCII{_advice(pem)}"

@@ -1,7 +1,5 @@
 """The keys that a validator trusts: fixed, or a JWK set that it follows."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 import os

@@ -1,20 +1,15 @@
 """Tells our own user's programs from other users', and from what only passes through here."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING
 
 from aiohttp import HttpVersion11
 from multidict import istr
+lazy from aiohttp import web
 
 from .._util.urls import is_loopback_host, is_loopback_url
 from .socket_owner import peer_uid
-
-if TYPE_CHECKING:
-    from aiohttp import web
 
 _FORWARDING_HEADERS = tuple(
     map(

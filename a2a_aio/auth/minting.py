@@ -1,7 +1,5 @@
 """Signs tokens."""
 
-from __future__ import annotations
-
 import secrets
 import time
 from collections.abc import Iterable, Mapping
@@ -9,7 +7,7 @@ from typing import Any
 
 import jwt
 
-from .._util.arguments import listed
+from .._util.arguments import Pem, listed
 from ..protocol.errors import UsageError
 from . import keys
 from .bearer import scope_names
@@ -20,7 +18,7 @@ class TokenSigner:
 
     def __init__(
         self,
-        private_key: keys.Pem | None = None,
+        private_key: Pem | None = None,
         *,
         secret: str | bytes | None = None,
         issuer: str | None = None,

@@ -3,8 +3,6 @@
 aiohttp's `trust_env` would also add logins from ~/.netrc, and send loopback calls to the proxy.
 """
 
-from __future__ import annotations
-
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
 from urllib.request import getproxies, proxy_bypass

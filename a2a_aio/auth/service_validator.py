@@ -1,7 +1,5 @@
 """Asks an isA auth service about each token."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Signs and verifies agent cards: a detached JWS over RFC 8785 JSON (A2A 1.0, section 8.4)."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Iterable, Mapping
@@ -15,11 +13,12 @@ import msgspec
 import rfc8785
 from jwt.utils import base64url_encode
 
+from .._util.arguments import Pem
 from ..protocol.card import AgentCapabilities, AgentCard, AgentCardSignature, AgentSkill
 from ..protocol.errors import UsageError
 from ..protocol.reading import convert_card
 from .errors import CardSignatureError
-from .keys import Key, Pem, keys_in, public_key
+from .keys import Key, keys_in, public_key
 
 # A public key, a JWK set, or several of those.
 TrustedKeys = Pem | Mapping[str, Any] | Iterable[Pem | Mapping[str, Any]]

@@ -1,15 +1,11 @@
 """One run of a job, shared by all who need its result."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Coroutine
-from typing import Any, Generic, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
-class SingleFlight(Generic[T]):
+class SingleFlight[T]:
     """Runs a job once for all who ask while it runs. One that gives up stops it for no one."""
 
     def __init__(self, job: Callable[[], Coroutine[Any, Any, T]]) -> None:

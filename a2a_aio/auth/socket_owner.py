@@ -1,7 +1,5 @@
 """Asks Linux which user owns the other end of a connection that stays on this machine."""
 
-from __future__ import annotations
-
 import errno
 import os
 import socket

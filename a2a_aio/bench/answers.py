@@ -1,7 +1,5 @@
 """Reads what a server answered, and checks it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import zip_longest
@@ -18,6 +16,9 @@ from ..protocol.lifecycle import TaskState
 from ..protocol.model import Event, Message, StreamResponse, Task, TaskArtifactUpdateEvent
 from ..protocol.operations import STREAM, Operation
 from ..protocol.reading import read
+
+# These need the extra `grpc`.
+lazy from ..protocol.protobuf import codec, schema
 
 Answer = Task | Message
 
@@ -66,9 +67,6 @@ def read_event(body: bytes, operation: Operation, binding: str) -> Event:
 
 @cache
 def _protobuf_reader(operation: Operation) -> Callable[[bytes], Any]:
-    # Here, since it needs the extra `grpc`.
-    from ..protocol.protobuf import codec, schema
-
     return partial(codec.read, kind=schema.METHODS[operation].response, is_answer=True)
 
 

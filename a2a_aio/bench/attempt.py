@@ -1,7 +1,5 @@
 """One request: timed from when it was due, and counted exactly once."""
 
-from __future__ import annotations
-
 import asyncio
 import errno
 from collections.abc import Callable

@@ -4,8 +4,6 @@ A general client spends more on a call than a fast server does, and a server tha
 batches less and so looks dearer than it is.
 """
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 from typing import Self, cast

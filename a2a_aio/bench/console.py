@@ -1,7 +1,5 @@
 """The live progress bar and the tables. Every cell is `Text`, which is never read as markup."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 

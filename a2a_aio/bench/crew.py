@@ -1,7 +1,5 @@
 """Starts the processes that make load, so that drawing and sampling never delay a request."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import sys

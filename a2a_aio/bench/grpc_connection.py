@@ -1,7 +1,5 @@
 """One gRPC connection that carries ready-made requests, as `Connection` does over HTTP."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 from typing import Any, Self

@@ -1,7 +1,5 @@
 """The shapes of load: calls at a fixed concurrency, and many streams at once."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager

@@ -1,7 +1,5 @@
 """From the URL that a user gave to the endpoint to load, by the client's own discovery."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import aclosing
 
@@ -19,6 +17,9 @@ from ..protocol.operations import GET, TaskRequest
 from ..protocol.stamps import new_id
 from ..protocol.wire import V1
 from .plan import Address
+
+# This needs the extra `grpc`.
+lazy from ..client.transports.grpc.transport import GrpcTransport
 
 
 async def locate(
@@ -47,8 +48,6 @@ async def _probe(
     """Asks for a task that does not exist, which runs nothing and shows a misstated version."""
     call = Call(GET, TaskRequest(new_id()), headers)
     if endpoint.binding == GRPC:
-        from ..client.transports.grpc.transport import GrpcTransport
-
         async with aclosing(GrpcTransport(http)) as grpc:
             private, refusal = await grpc.probe(endpoint, call)
         return Address(str(endpoint.url), GRPC, V1.version, endpoint.tenant, private), refusal

@@ -1,7 +1,5 @@
 """When requests are made. Each mode ends within its duration plus the timeout."""
 
-from __future__ import annotations
-
 import asyncio
 from time import perf_counter
 

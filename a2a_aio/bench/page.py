@@ -1,7 +1,5 @@
 """Any number of reports as one HTML page that needs nothing else."""
 
-from __future__ import annotations
-
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from . import plots, wording

@@ -1,7 +1,5 @@
 """What load to make, and where."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 import msgspec

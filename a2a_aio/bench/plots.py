@@ -1,7 +1,5 @@
 """The page's plots, as SVG. They hold no text from outside: the page has the legend."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from io import StringIO
 from math import log10

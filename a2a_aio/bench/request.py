@@ -1,7 +1,5 @@
 """A request that is encoded before any clock starts."""
 
-from __future__ import annotations
-
 import msgspec
 
 from ..protocol.operations import Operation

@@ -1,7 +1,5 @@
 """A run's figures, as `--json` writes them and `--compare` reads them."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated
 

@@ -1,7 +1,5 @@
 """Runs plans against one agent, showing each as it goes."""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime
 
 from yarl import URL

@@ -1,7 +1,5 @@
 """What one process has counted and timed, in a form that adds up across processes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from time import perf_counter
 

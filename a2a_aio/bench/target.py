@@ -1,9 +1,7 @@
 """The server under load, and requests for it, encoded before any clock starts."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 from urllib.parse import quote
 
 import msgspec
@@ -29,10 +27,11 @@ from ..protocol.wire import V1, VERSION_HEADER, encode, wire_for
 from .connection import Connection
 from .request import Request
 
-if TYPE_CHECKING:
-    from .grpc_connection import GrpcConnection
+# These need the extra `grpc`.
+lazy from ..client.transports.grpc.transport import metadata_of, request_bytes
+lazy from .grpc_connection import GrpcConnection
 
-AnyConnection: TypeAlias = "Connection | GrpcConnection"
+type AnyConnection = Connection | GrpcConnection
 
 
 def _message(content: Any, skill: str | None, task_id: str | None = None) -> Message:
@@ -75,10 +74,6 @@ class Target:
     async def connect(self) -> AnyConnection:
         if self._binding != GRPC:
             return await Connection.open(self.url)
-        # Here, since they need the extra `grpc`.
-        from ..client.transports.grpc.transport import metadata_of
-        from .grpc_connection import GrpcConnection
-
         return await GrpcConnection.open(self.url, metadata_of(self._metadata))
 
     def send(
@@ -111,8 +106,6 @@ class Target:
         if self._tenant and self._wire is V1 and self._binding != REST:
             params = msgspec.structs.replace(params, tenant=self._tenant)
         if self._binding == GRPC:
-            from ..client.transports.grpc.transport import request_bytes
-
             return Request(operation, request_bytes(operation, params), GRPC)
         if self._binding == JSONRPC:
             method, url = "POST", self.url

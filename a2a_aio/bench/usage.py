@@ -1,7 +1,5 @@
 """The CPU time and memory of a server on this machine, with its child processes."""
 
-from __future__ import annotations
-
 import os
 import sys
 import time

@@ -1,7 +1,5 @@
 """Figures as words, the same in the terminal and on the page."""
 
-from __future__ import annotations
-
 from .results import Run, Timing
 
 TIMING_COLUMNS = ("Count", "p50", "p90", "p99", "p99.9", "Max")

@@ -1,7 +1,5 @@
 """A process that makes load: jobs on stdin, snapshots on stdout, one JSON line each."""
 
-from __future__ import annotations
-
 import asyncio
 import gc
 import os

@@ -3,16 +3,16 @@
 Only the module of the subcommand that runs is imported, so that each starts quickly.
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
+lazy from importlib.metadata import version
 
 from .terminal import describe, note, prepare_output
+lazy from .loop import run_to_end
 
 COMMANDS = {
     "serve": "Serve a handler, an A2AServer or an aiohttp application.",
@@ -43,14 +43,10 @@ def _overview(argv: Sequence[str]) -> None:
         commands.add_parser(name, help=summary)
     if not parser.parse_args(argv).version:
         parser.error(f"name a command ({', '.join(COMMANDS)})")
-    from importlib.metadata import version
-
     print(version("a2a-aio"))
 
 
 def _run(name: str, argv: Sequence[str]) -> None:
-    from .loop import run_to_end
-
     command = import_module(f".{name}", __name__)
     parser = _Parser(prog=f"a2a-aio {name}", description=COMMANDS[name])
     command.add_arguments(parser)

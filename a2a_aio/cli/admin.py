@@ -1,7 +1,5 @@
 """Look into a store's tasks across callers, and cancel, signal, erase or back them up."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from collections.abc import AsyncIterator, Coroutine
@@ -45,7 +43,7 @@ _USAGES = [
 def _moment(text: str) -> datetime:
     try:
         return datetime.now(UTC) - timedelta(seconds=duration(text))
-    except (argparse.ArgumentTypeError, OverflowError):
+    except argparse.ArgumentTypeError, OverflowError:
         pass
     try:
         moment = datetime.fromisoformat(text)

@@ -1,7 +1,5 @@
 """From what `serve` is told to run, and its flags, to an aiohttp application."""
 
-from __future__ import annotations
-
 import argparse
 import importlib.util
 import sys
@@ -21,6 +19,9 @@ from ..server.http.app import agents_of
 from . import auth_flags, logs
 from .demo import demo
 
+# A server with no page does not load it.
+lazy from ..ui.served_agent import add_pages
+
 
 def prepare(args: argparse.Namespace) -> web.Application:
     # Read only when needed, since a module with `auth` of its own may use the variables otherwise.
@@ -31,9 +32,6 @@ def prepare(args: argparse.Namespace) -> web.Application:
     app = _application(_load(args.target, args.reload) if args.target else demo, args)
     _check_auth_applies(list(_agents(app)), args, auth_options)
     if args.ui:
-        # Here, so that a server with no page does not load it.
-        from ..ui.served_agent import add_pages
-
         add_pages(app)
     # After the import, so that the module's own logging set-up is seen.
     logs.configure(args)

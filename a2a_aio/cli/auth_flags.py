@@ -1,19 +1,17 @@
 """The flags and environment variables by which commands check tokens and send them."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..protocol.errors import UsageError
 from .values import not_empty
 
-if TYPE_CHECKING:
-    from ..auth import JWTValidator
+# Only a command that checks or fetches tokens loads cryptography.
+lazy from ..auth import ClientCredentials, JWTValidator
 
 # Secrets have no flag, since anyone on the machine can read a command line.
 SECRET = "A2A_JWT_SECRET"
@@ -91,9 +89,6 @@ def validator(args: argparse.Namespace) -> JWTValidator | None:
     audience = setting(args, "audience")
     if audience is None:
         raise UsageError("checking tokens needs --audience, the name that they are made out to")
-    # Here, so that only a command that checks tokens loads cryptography.
-    from ..auth import JWTValidator
-
     return JWTValidator(
         audience=audience,
         issuer=setting(args, "issuer"),
@@ -120,8 +115,6 @@ def client_options(args: argparse.Namespace) -> dict[str, Any]:
         return {"auth_token": token}
     if not (secret := os.environ.get(CLIENT_SECRET)):
         raise UsageError(f"a client id needs its secret in ${CLIENT_SECRET}")
-    from ..auth import ClientCredentials
-
     credentials = ClientCredentials(
         client_id,
         secret,

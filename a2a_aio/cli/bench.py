@@ -1,11 +1,8 @@
 """Put load on any A2A agent, and report its throughput, latency and errors."""
 
-from __future__ import annotations
-
 import argparse
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -19,10 +16,10 @@ from . import calling
 from .files import data_part
 from .terminal import note
 from .values import not_empty, up_to
-
-if TYPE_CHECKING:
-    from ..bench.plan import Address, Mode, Plan
-    from ..bench.results import Report
+lazy from .._util.open_files import raise_open_file_limit
+lazy from ..bench.locate import locate
+lazy from ..bench.plan import Address, Mode, Plan
+lazy from ..bench.results import Report
 
 MAX_SIZE = 1_000_000
 MAX_SECONDS = 86_400
@@ -102,8 +99,6 @@ def _check(args: argparse.Namespace) -> None:
 
 
 def _plans(args: argparse.Namespace) -> list[Plan]:
-    from ..bench.plan import Plan
-
     modes: tuple[Mode, ...] = ("streams", "concurrency", "rate", "idle")
     steps: list[tuple[Mode, float]] = [("concurrency", size) for size in args.sweep or ()]
     steps += [(mode, size) for mode in modes if (size := getattr(args, mode))]
@@ -114,8 +109,6 @@ def _plans(args: argparse.Namespace) -> list[Plan]:
 
 
 def _allow_connections(plans: list[Plan], processes: int) -> None:
-    from .._util.open_files import raise_open_file_limit
-
     most = max((plan.size for plan in plans if plan.mode != "rate"), default=0)
     needed = int(most / processes) + _OTHER_FILES
     if (limit := raise_open_file_limit()) and needed > limit:
@@ -126,8 +119,6 @@ def _allow_connections(plans: list[Plan], processes: int) -> None:
 
 
 async def _find(args: argparse.Namespace) -> tuple[Address, str]:
-    from ..bench.locate import locate
-
     pins = pins_for(args.a2a_version, args.binding, args.tenant)
     http = calling.http(args)
     try:

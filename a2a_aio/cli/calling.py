@@ -1,7 +1,5 @@
 """The flags of every command that calls an agent, and the client that they describe."""
 
-from __future__ import annotations
-
 import argparse
 from typing import Any
 

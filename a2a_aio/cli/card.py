@@ -1,7 +1,5 @@
 """Show an agent's card, and what is wrong with it."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Iterator
 

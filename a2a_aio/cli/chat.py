@@ -1,7 +1,5 @@
 """Hold a conversation with an agent."""
 
-from __future__ import annotations
-
 import argparse
 import asyncio
 import shlex

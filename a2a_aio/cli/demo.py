@@ -1,7 +1,5 @@
 """The agent that `a2a-aio serve` runs when it is given none."""
 
-from __future__ import annotations
-
 import asyncio
 import re
 from collections.abc import AsyncIterator

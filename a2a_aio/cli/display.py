@@ -1,7 +1,5 @@
 """Shows a turn: its answer on stdout, and all that is said about it on stderr."""
 
-from __future__ import annotations
-
 import shlex
 import sys
 

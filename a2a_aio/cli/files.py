@@ -1,7 +1,5 @@
 """Files as parts of a message, and parts of an answer as files."""
 
-from __future__ import annotations
-
 import argparse
 import mimetypes
 import os

@@ -1,7 +1,5 @@
 """Make a key pair for signing and checking tokens."""
 
-from __future__ import annotations
-
 import argparse
 import os
 from functools import partial

@@ -1,7 +1,5 @@
 """How `serve` writes its log."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import logging

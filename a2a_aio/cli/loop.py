@@ -1,7 +1,5 @@
 """The event loop that commands run on."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 from collections.abc import Coroutine, Iterator

@@ -1,7 +1,5 @@
 """`serve --reload`: starts the workers afresh whenever a Python file changes."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 from collections.abc import Awaitable, Callable

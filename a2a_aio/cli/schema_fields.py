@@ -1,7 +1,5 @@
 """A JSON Schema's fields, a line each. A schema is someone else's, and may hold anything."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ..protocol.wire import encode

@@ -1,7 +1,5 @@
 """Send a message to an agent and print its answer as it streams."""
 
-from __future__ import annotations
-
 import argparse
 import asyncio
 from collections.abc import Coroutine

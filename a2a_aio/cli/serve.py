@@ -1,7 +1,5 @@
 """Serve a handler, an A2AServer or an aiohttp application."""
 
-from __future__ import annotations
-
 import argparse
 import asyncio
 import os
@@ -25,6 +23,9 @@ from . import auth_flags, logs
 from .application import prepare
 from .values import duration, up_to
 from .workers import Worker, supervise
+
+# This needs the extra `reload`.
+lazy from .reload import keep_fresh
 
 # aiohttp's 128 drops connections in a burst. The kernel lowers this to its own limit.
 BACKLOG = 4096
@@ -214,8 +215,6 @@ async def _serve_by_workers(count: int, host: str, port: int, announce: Announce
 
 
 async def _serve_reloading(count: int, host: str, port: int, announce: Announce) -> None:
-    from .reload import keep_fresh
-
     async def serve(outdated: asyncio.Event) -> None:
         nonlocal port
         listeners = await _bind(host, port)

@@ -1,7 +1,5 @@
 """List, get, watch or cancel an agent's tasks."""
 
-from __future__ import annotations
-
 import argparse
 import textwrap
 

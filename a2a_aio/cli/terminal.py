@@ -1,7 +1,5 @@
 """Standard input and output. Text from elsewhere cannot move the cursor or command a terminal."""
 
-from __future__ import annotations
-
 import io
 import json
 import os

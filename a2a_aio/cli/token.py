@@ -1,7 +1,5 @@
 """Mint a token, or show what one says."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

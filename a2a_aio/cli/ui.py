@@ -1,7 +1,5 @@
 """Open a page in the browser on which to try an agent."""
 
-from __future__ import annotations
-
 import argparse
 import webbrowser
 from contextlib import aclosing

@@ -1,7 +1,5 @@
 """Kinds of value that several flags take."""
 
-from __future__ import annotations
-
 import argparse
 import re
 from collections.abc import Callable

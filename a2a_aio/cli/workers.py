@@ -5,8 +5,6 @@ whatever the agent imports. It has a line to its parent, on which it says whethe
 and which closes when the parent dies.
 """
 
-from __future__ import annotations
-
 import asyncio
 import os
 import signal
@@ -20,6 +18,9 @@ from itertools import chain
 
 from ..protocol.errors import UsageError
 from .terminal import describe, note
+
+# It needs POSIX, and `serve` imports this module on Windows too.
+lazy from ..observe.workers_folder import remove_if_unused
 
 # The descriptors that a worker inherits: its line, then the listening sockets.
 _DESCRIPTORS = "A2A_WORKER_DESCRIPTORS"
@@ -74,9 +75,6 @@ async def supervise(
     count: int, listeners: list[socket.socket], stopping: asyncio.Event, on_up: Callable[[], None]
 ) -> None:
     """Keeps `count` workers running until `stopping` is set, or one of them cannot start."""
-    # It needs POSIX, and `serve` imports this module on Windows too.
-    from ..observe.workers_folder import remove_if_unused
-
     starting, shares = set(range(count)), _share_out(listeners, count)
 
     async def keep(place: int) -> None:

@@ -4,8 +4,6 @@ The specification puts an answer in artifacts (3.7). Other servers also put it i
 a working update, or in messages of their own, whole or a piece at a time.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise

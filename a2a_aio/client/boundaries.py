@@ -1,7 +1,5 @@
 """Where a task's latest turn begins. Other servers do not say which turn made what. No I/O."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Iterable
 from contextlib import suppress

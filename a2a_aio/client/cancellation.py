@@ -1,7 +1,5 @@
 """Cancels the remote tasks that a caller has given up, even before it has learnt their ids."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import Coroutine
@@ -132,7 +130,7 @@ def _will_rejoin() -> bool:
 async def _logged(work: Coroutine[Any, Any, None]) -> None:
     try:
         await Deadline(BACKGROUND_SECONDS).bound(work)
-    except (TaskNotCancelableError, TaskNotFoundError):
+    except TaskNotCancelableError, TaskNotFoundError:
         pass
     except Exception as error:
         # Not only an `A2AError`: the sign-in of the user whose task it is may have run out.

@@ -1,7 +1,5 @@
 """What is wrong with a card, judged from the card alone: no address in it is called."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any

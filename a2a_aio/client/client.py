@@ -1,11 +1,9 @@
 """The client's public calls."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+from typing import Any, Self, TypedDict, Unpack
 
 import aiohttp
 from msgspec.structs import replace
@@ -49,8 +47,8 @@ from .stream import Stream, UsersStream
 from .transports.base import Headers
 from .transports.http import Http, UsersHeaders, with_token
 
-if TYPE_CHECKING:
-    from ..auth.signing import TrustedKeys
+# A client that checks no card's signature does not load cryptography.
+lazy from ..auth.signing import CardVerifier, TrustedKeys
 
 
 class CallOptions(TypedDict, total=False):
@@ -158,9 +156,6 @@ class A2AClient:
         self.url = shown(http.url)
         verifier = None
         if card_key is not None:
-            # Here, so that other clients do not load cryptography.
-            from ..auth.signing import CardVerifier
-
             verifier = CardVerifier(card_key)
         clock = clock or Clock()
         self._locator = AgentLocator(http, pins_for(version, binding, tenant), rpc_path, verifier)

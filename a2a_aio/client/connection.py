@@ -1,7 +1,5 @@
 """Gets one call to the agent: at an endpoint that takes it, and again while that is safe."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Sequence
 from contextlib import AsyncExitStack, suppress

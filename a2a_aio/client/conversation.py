@@ -1,7 +1,5 @@
 """Several turns with one agent, each sent with the ids that it needs."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 

@@ -1,15 +1,10 @@
 """The time limit of a call."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable
 from math import isfinite
-from typing import TypeVar
 
 from ..protocol.errors import A2AError, DeadlineError, TransportError, UsageError
-
-T = TypeVar("T")
 
 
 class Deadline:
@@ -23,10 +18,10 @@ class Deadline:
         self._seconds = seconds
         self._when = None if seconds is None else asyncio.get_running_loop().time() + seconds
 
-    def bound(self, step: Awaitable[T], last_failure: A2AError | None = None) -> Awaitable[T]:
+    def bound[T](self, step: Awaitable[T], last_failure: A2AError | None = None) -> Awaitable[T]:
         return step if self._when is None else self._bounded(step, last_failure)
 
-    async def _bounded(self, step: Awaitable[T], last_failure: A2AError | None) -> T:
+    async def _bounded[T](self, step: Awaitable[T], last_failure: A2AError | None) -> T:
         try:
             async with asyncio.timeout_at(self._when) as timeout:
                 return await step

@@ -1,7 +1,5 @@
 """What a stream's caller has been given so far. No I/O."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from msgspec.structs import replace

@@ -1,7 +1,5 @@
 """From the URL that a user gave to the agent's card."""
 
-from __future__ import annotations
-
 import asyncio
 import re
 from collections.abc import Iterator
@@ -106,7 +104,7 @@ async def _fetch(http: Http, url: URL, headers: Headers | None) -> FoundCard:
         raise NoCardError(describe(response), status=response.status)
     try:
         card = convert_card(json := parse(body))
-    except (ProtocolError, ValueError, RecursionError):
+    except ProtocolError, ValueError, RecursionError:
         card = AgentCard()
     if not (card.name or card.supported_interfaces):
         problem = f"{describe(response)}, which is not a card and names no endpoint"

@@ -1,7 +1,5 @@
 """Chooses among a card's interfaces (8.3.2): the endpoints to try, best first. No I/O."""
 
-from __future__ import annotations
-
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec

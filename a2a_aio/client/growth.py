@@ -1,7 +1,5 @@
 """Compares two versions of an artifact by what they hold, however that was cut into parts."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any

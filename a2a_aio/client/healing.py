@@ -1,7 +1,5 @@
 """Lines up the output that a server has with what the caller has had. No I/O."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace

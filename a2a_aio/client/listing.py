@@ -1,16 +1,12 @@
 """The pages of a list, as one sequence."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from ..protocol.errors import InvalidAgentResponseError
 
-T = TypeVar("T")
 
-
-class Listing(Generic[T]):
+class Listing[T]:
     """`async for` fetches pages as they are needed; `await` gives all the items as a list."""
 
     def __init__(self, fetch_page: Callable[[str | None], Awaitable[tuple[list[T], str]]]) -> None:

@@ -1,10 +1,7 @@
 """Keeps track of where one agent is, and of what its card says."""
 
-from __future__ import annotations
-
 import asyncio
 from functools import partial
-from typing import TYPE_CHECKING
 
 from .._util.urls import shown, under
 from ..protocol.card import GRPC, IDEMPOTENCY, AgentCard
@@ -14,9 +11,7 @@ from .discovery import FoundCard, NoCardError, find_card
 from .endpoints import Pins, endpoints_at, endpoints_of
 from .transports.base import Endpoint, Headers
 from .transports.http import Http
-
-if TYPE_CHECKING:
-    from ..auth.signing import CardVerifier
+lazy from ..auth.signing import CardVerifier
 
 
 class AgentLocator:

@@ -1,7 +1,5 @@
 """The requests by which a client begins a turn, and finds its way back to one."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable
 from contextlib import suppress

@@ -6,8 +6,6 @@ replaced an artifact. The reconciler gives the caller each thing once, and its `
 it needs next.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from enum import Enum

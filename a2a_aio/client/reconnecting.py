@@ -1,7 +1,5 @@
 """Follows a turn to its end, over as many connections as that takes."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncGenerator, Iterable
 from math import inf
@@ -87,7 +85,7 @@ class ReconnectingStream:
         self._first, self._deadline = answer, deadline
         self._begin(turn)
 
-    async def events(self) -> AsyncGenerator[StreamEvent, None]:
+    async def events(self) -> AsyncGenerator[StreamEvent]:
         self._deadline = deadline = self._deadline or Deadline(self._timeout)
         reconciler, watch, silence = self.reconciler, self._watch, self._watch.silence
         while reconciler.state is not OVER:

@@ -1,7 +1,5 @@
 """When a failed request is tried again, and after how long."""
 
-from __future__ import annotations
-
 import random
 from time import monotonic
 

@@ -4,8 +4,6 @@ The message is sent again, and so with a token that is exchanged anew. If the us
 out as well, that send pauses the calling handler's task instead.
 """
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Iterable
 
 from msgspec.structs import replace

@@ -1,7 +1,5 @@
 """How long an agent may be silent before it is taken to be frozen."""
 
-from __future__ import annotations
-
 from time import monotonic
 
 # For a call that an agent answers at once, such as a get or a cancel.

@@ -1,7 +1,5 @@
 """A turn's events as they happen."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
@@ -30,9 +28,9 @@ class Stream:
     def __init__(self, turn: ReconnectingStream) -> None:
         self._turn = turn
         # Only its loop holds a reader, so that a `break` lets asyncio close it.
-        self._readers: WeakSet[AsyncGenerator[StreamEvent, None]] = WeakSet()
+        self._readers: WeakSet[AsyncGenerator[StreamEvent]] = WeakSet()
         # The reader that `anext(stream)` uses, until a loop takes it over.
-        self._stepped: AsyncGenerator[StreamEvent, None] | None = None
+        self._stepped: AsyncGenerator[StreamEvent] | None = None
         # For a call on a user's behalf.
         self._sign_ins: SignIns | None = None
 
@@ -59,10 +57,10 @@ class Stream:
         """Follows the task with plain requests, as if the agent could not stream."""
         self._turn.opener.uses_streams = False
 
-    def _events(self) -> AsyncGenerator[StreamEvent, None]:
+    def _events(self) -> AsyncGenerator[StreamEvent]:
         return self._turn.events()
 
-    def _reader(self) -> AsyncGenerator[StreamEvent, None]:
+    def _reader(self) -> AsyncGenerator[StreamEvent]:
         reader, self._stepped = self._stepped, None
         # An event loop closes its generators when it ends, and another loop may go on from there.
         is_over = self._turn.reconciler.state is OVER
@@ -136,7 +134,7 @@ class UsersStream(Stream):
     def text(self) -> str:
         return self._earlier_text + super().text
 
-    async def _events(self) -> AsyncGenerator[StreamEvent, None]:
+    async def _events(self) -> AsyncGenerator[StreamEvent]:
         rewrites = False
         while True:
             async with aclosing(self._turn.events()) as events:

@@ -1,7 +1,5 @@
 """What a stream yields."""
 
-from __future__ import annotations
-
 import msgspec
 
 from ..protocol.chunks import TextDelta

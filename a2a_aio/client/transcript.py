@@ -1,7 +1,5 @@
 """Works out the text of each event, so that the texts add up to `Task.text`. No I/O."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 
 

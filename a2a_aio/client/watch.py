@@ -1,7 +1,5 @@
 """The timers on a stream's connection: its deadline, and how long the agent may be silent."""
 
-from __future__ import annotations
-
 import asyncio
 from math import inf
 

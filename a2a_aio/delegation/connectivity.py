@@ -1,7 +1,5 @@
 """A route that shows whether this server can reach another agent."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Iterable
 from functools import partial

@@ -1,7 +1,5 @@
 """One delegation to one agent. Whatever the agent or the network does, a result comes back."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from time import monotonic

@@ -5,8 +5,6 @@ the lead's tasks. The first message of a task therefore carries a mark of its ca
 that in the task's history, where it outlives the lead's process.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections import OrderedDict
 from typing import Any

@@ -1,7 +1,5 @@
 """How a delegation ended, in terms that its caller can act on."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 import msgspec

@@ -1,7 +1,5 @@
 """One team's settings, and the client that they describe."""
 
-from __future__ import annotations
-
 import difflib
 import math
 import os

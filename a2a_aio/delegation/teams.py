@@ -1,7 +1,5 @@
 """The named agents that a lead agent may hand work to."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,13 +1,11 @@
 """Remote agents as tools for an LLM, with no dependency on any LLM's SDK."""
 
-from __future__ import annotations
-
 import re
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from copy import deepcopy
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -24,7 +22,6 @@ from .delegate import DEFAULT_TIMEOUT_SECONDS, Delegate
 from .result import DelegationResult
 from .team import Team
 
-T = TypeVar("T")
 Json = dict[str, Any]
 
 # What both OpenAI and Anthropic accept as a name.
@@ -121,7 +118,7 @@ class _WrongArguments(Exception):
     pass
 
 
-def _read(arguments: Any, kind: type[T]) -> T:
+def _read[T](arguments: Any, kind: type[T]) -> T:
     try:
         given = msgspec.json.decode(arguments) if isinstance(arguments, str) else arguments
         parsed = msgspec.convert(given, kind, strict=False)

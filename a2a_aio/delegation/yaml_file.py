@@ -1,7 +1,5 @@
 """Finds the entries under `teams` in a YAML file, which may hold any other settings too."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from typing import Any

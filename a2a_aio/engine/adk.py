@@ -4,8 +4,6 @@ It takes an answer only from an update that has the whole artifact and is marked
 Callers that do join chunks would read such an update as the text twice, so no one else gets it.
 """
 
-from __future__ import annotations
-
 from ..protocol.model import Event, Role, Task, TaskArtifactUpdateEvent
 from ..protocol.wire import Wire
 from .broadcast import Broadcast, Reader

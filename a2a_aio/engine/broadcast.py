@@ -1,7 +1,5 @@
 """A live task's events, encoded once for each wire version and shared by all its readers."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 from itertools import groupby

@@ -1,7 +1,5 @@
 """Back-pressure: large requests and answers take turns, so that together they fit in memory."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import deque
 

@@ -1,7 +1,5 @@
 """What a request says beside its parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import lru_cache
 from json import JSONDecoder

@@ -4,8 +4,6 @@ There is no coroutine to cancel, so the handler is run once more. It gets what w
 nothing new, and is cancelled where it then stands.
 """
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """What a handler is given."""
 
-from __future__ import annotations
-
 import hashlib
 import inspect
 import re
@@ -10,8 +8,9 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, C
 from copy import deepcopy
 from functools import partial
 from math import inf
-from typing import Any, NoReturn, ParamSpec, TypeVar, overload
+from typing import Any, NoReturn, overload
 
+from .._util.arguments import signature_of
 from .._util.current import current_step
 from ..auth.caller import Caller, SignIn, User
 from ..protocol.errors import InvalidParamsError, UsageError
@@ -27,9 +26,6 @@ from .memory import Memory
 from .rerun_output import RerunOutput
 from .step_results import codec_for, function_behind, streams
 from .steps import Steps, refuse_inside_step
-
-T = TypeVar("T")
-P = ParamSpec("P")
 
 # A UUID, since some frameworks take nothing else as a thread's id. Version 8 is for one's own use.
 _is_private_id = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-8[0-9a-f]{3}-a[0-9a-f-]{16}", re.I).fullmatch
@@ -83,7 +79,7 @@ class Context:
     @overload
     def data(self) -> Any: ...
     @overload
-    def data(self, kind: type[T]) -> T: ...
+    def data[T](self, kind: type[T]) -> T: ...
     def data(self, kind: Any = Any) -> Any:
         """The first data part that fits `kind`. If none does, the task is rejected, with why."""
         try:
@@ -182,7 +178,7 @@ class Context:
         return self._execution.is_closing and not self._execution.will_run_again
 
     @overload
-    def step(  # type: ignore[overload-overlap]
+    def step[T, **P](  # type: ignore[overload-overlap]
         self,
         name: str,
         function: Callable[P, AsyncIterator[T]],
@@ -191,11 +187,11 @@ class Context:
         **kwargs: P.kwargs,
     ) -> AsyncIterator[T]: ...
     @overload
-    def step(
+    def step[T, **P](
         self, name: str, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
     ) -> Coroutine[Any, Any, T]: ...
     @overload
-    def step(
+    def step[T, **P](
         self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> Coroutine[Any, Any, T]: ...
     def step(self, name: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -264,7 +260,7 @@ class Context:
     @overload
     async def recall(self, *, last: int | None = None) -> list[Any]: ...
     @overload
-    async def recall(self, kind: type[T], *, last: int | None = None) -> list[T]: ...
+    async def recall[T](self, kind: type[T], *, last: int | None = None) -> list[T]: ...
     async def recall(self, kind: Any = Any, *, last: int | None = None) -> list[Any]:
         """Each value that this conversation has remembered, or the `last` ones, oldest first."""
         # Every run of a durable handler must see the same, unless a step records what it saw.
@@ -313,6 +309,6 @@ def check_handler(handler: Any, role: str = "handler") -> None:
             "every other task. Call blocking code with `await asyncio.to_thread(...)`."
         )
     try:
-        inspect.signature(handler, follow_wrapped=False).bind(None)
+        signature_of(handler, follow_wrapped=False).bind(None)
     except TypeError as error:
         raise UsageError(f"the {role} {name} must take one argument, its Context") from error

@@ -1,7 +1,5 @@
 """Calls a handler, and turns what it returns, yields or raises into changes to its execution."""
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 import logging

@@ -1,21 +1,17 @@
 """The mark of a handler that may be called again, and the errors that its steps raise."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import msgspec
 
 from ..protocol.errors import A2AError
 
-H = TypeVar("H", bound=Callable[..., Any])
-
 _MARK = "__a2a_durable__"
 
 
-def durable(handler: H) -> H:
+def durable[H: Callable[..., Any]](handler: H) -> H:
     """Says that a handler may be called again from the top, so that its task outlives a process.
 
     Whatever must not be repeated goes in `ctx.step`.

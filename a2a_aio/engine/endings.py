@@ -1,7 +1,5 @@
 """What a handler raises to end its turn. Their content is for the caller to read."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 from ..protocol.hints import GOES_ON, SIGN_IN_AGAIN, STARTS_OVER

@@ -1,7 +1,5 @@
 """Each task operation of the protocol (3.1), written once. Bindings and versions only translate."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from contextlib import suppress

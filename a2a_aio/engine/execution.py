@@ -1,7 +1,5 @@
 """The one owner of a task while this process works on it."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import OrderedDict, deque
 from collections.abc import Callable, Coroutine, Iterable, Sequence

@@ -1,7 +1,5 @@
 """Finds a caller's task, wherever it is: in an execution here, in another process, or at rest."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress

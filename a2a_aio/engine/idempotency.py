@@ -3,8 +3,6 @@
 A key's record is committed before anything runs. Its JSON is part of the store format.
 """
 
-from __future__ import annotations
-
 import msgspec
 
 from ..protocol.errors import InvalidParamsError

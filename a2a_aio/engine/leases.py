@@ -9,8 +9,6 @@ Rounds run in a thread, on a connection of their own. So neither a handler that 
 loop nor a queue of large writes keeps a lease from being renewed.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import sys

@@ -1,7 +1,5 @@
 """The bounds on whatever a peer can grow."""
 
-from __future__ import annotations
-
 import msgspec
 
 from ..protocol.errors import HttpRefusal, InternalError, InvalidRequestError, UsageError

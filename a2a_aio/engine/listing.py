@@ -1,7 +1,5 @@
 """Lists a caller's tasks, a page at a time (3.1.4)."""
 
-from __future__ import annotations
-
 import base64
 from contextlib import aclosing
 

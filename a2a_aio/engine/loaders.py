@@ -1,7 +1,5 @@
 """Runs a server's context loaders before its handler."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """How one process asks another to cancel a task that it runs, or to pass it a message or signal."""
 
-from __future__ import annotations
-
 import asyncio
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """A process's standing jobs: its mail, the limit on run time, retention and reconciling."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """What a conversation's turns have remembered. Each turn's share is a piece of its own task."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import Any
 

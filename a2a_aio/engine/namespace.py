@@ -1,7 +1,5 @@
 """Keeps an agent from losing sight of its tasks when it is renamed."""
 
-from __future__ import annotations
-
 import hashlib
 import inspect
 from functools import partial

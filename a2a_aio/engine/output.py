@@ -1,10 +1,8 @@
 """Turns what a handler makes into protocol objects that are safe to share, send and store."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -24,8 +22,6 @@ from ..protocol.model import (
 )
 from ..protocol.reading import nests_deeper, read
 
-M = TypeVar("M", Message, TaskArtifactUpdateEvent)
-
 # An event or a task puts its own levels around the content.
 _WRAPPING_LEVELS = 8
 # Of those, an artifact update takes four.
@@ -33,7 +29,7 @@ _LEVELS_LEFT_FOR_DATA = _WRAPPING_LEVELS - 4
 _NOT_DATA = (*NOT_DATA, Artifact, TaskArtifactUpdateEvent)
 
 
-def checked_copy(value: M, max_nesting: int) -> M:
+def checked_copy[M: (Message, TaskArtifactUpdateEvent)](value: M, max_nesting: int) -> M:
     """A copy that the handler cannot change later."""
     copy: M = _through_json(value, partial(read, kind=type(value)), max_nesting, _WRAPPING_LEVELS)
     return copy

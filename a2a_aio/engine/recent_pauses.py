@@ -1,7 +1,5 @@
 """Keeps long tasks that have just paused, so that a next turn need not read all earlier ones."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from time import monotonic
 

@@ -1,7 +1,5 @@
 """Brings the store and this process back into step, after store trouble or a freeze."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from time import monotonic

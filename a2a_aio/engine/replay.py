@@ -1,7 +1,5 @@
 """What the earlier runs of a durable handler have recorded, given back in its first order."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Sequence
 from heapq import heappop, heappush

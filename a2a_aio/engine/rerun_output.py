@@ -1,7 +1,5 @@
 """Holds what a rerun yields against what earlier runs have stored, so that nothing comes twice."""
 
-from __future__ import annotations
-
 import re
 
 from msgspec.structs import replace

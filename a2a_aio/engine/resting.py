@@ -1,7 +1,5 @@
 """Adds to a task that no process holds: a message for its handler, or a signal."""
 
-from __future__ import annotations
-
 from ..protocol.lifecycle import TaskState
 from ..protocol.model import Message
 from ..stores.base import Store

@@ -1,7 +1,5 @@
 """Takes a message in: as a new task, as a paused task's next turn, or into a turn that runs."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Takes up waiting work. All of it is a stored row that has no node, and a time when it is due."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import Coroutine, Sequence

@@ -1,7 +1,5 @@
 """Gets a signal to a durable task, wherever it is."""
 
-from __future__ import annotations
-
 import asyncio
 from contextlib import suppress
 from time import monotonic

@@ -1,7 +1,5 @@
 """Starts a handler on its execution: for a message that has just come, or from a stored call."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import Mapping, Sequence
@@ -185,6 +183,6 @@ def _storable(claims: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in claims.items():
         try:
             kept[str(name)] = Raw(encode(value))
-        except (TypeError, ValueError, RecursionError):
+        except TypeError, ValueError, RecursionError:
             logger.warning("The claim %r is not JSON, so a rerun's caller will lack it", name)
     return kept

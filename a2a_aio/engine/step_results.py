@@ -1,15 +1,15 @@
 """A step's result or failure as JSON, and back as what its function says that it returns."""
 
-from __future__ import annotations
-
 import collections.abc
 import inspect
 import typing
+from annotationlib import Format, get_annotations
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import msgspec
 from msgspec import Raw
@@ -81,6 +81,9 @@ def raise_failure_of(checkpoint: Checkpoint) -> None:
 
 # By a function's code and the text of its annotation, so that no closure is kept alive.
 _resolved: dict[tuple[Any, str], Any] = {}
+# The return types of functions with a parameter whose type only a type checker has imported.
+# Python would evaluate their annotations anew for each step.
+_partly_annotated: WeakKeyDictionary[FunctionType, Any] = WeakKeyDictionary()
 
 
 def function_behind(step: Any) -> FunctionType | None:
@@ -105,23 +108,35 @@ def streams(function: FunctionType | None) -> bool:
 
 def codec_for(name: str, function: FunctionType | None) -> ResultCodec:
     """Raises `UsageError` before the step runs, if its result could never be read back."""
-    annotation = function.__annotations__.get("return", Any) if function else Any
+    if function is None:
+        return _codec(Any)
     try:
-        if type(annotation) is str:
-            assert function is not None
-            key = function.__code__, annotation
-            if key not in _resolved:
-                _resolved[key] = _resolve(annotation, function)
-            annotation = _resolved[key]
-        return _codec(annotation)
+        return _codec(_return_type(function))
     except (NameError, AttributeError, SyntaxError, TypeError, UsageError) as error:
         cause = error.__cause__ or error
+        annotation = get_annotations(function, format=Format.STRING).get("return")
         raise UsageError(
             f"the step {name!r} returns {annotation}, which cannot be read back from JSON: {cause}"
         ) from error
 
 
-def _resolve(annotation: str, function: FunctionType) -> Any:
+def _return_type(function: FunctionType) -> Any:
+    if function in _partly_annotated:
+        return _partly_annotated[function]
+    try:
+        annotation = function.__annotations__.get("return", Any)
+    except NameError:
+        annotation = get_annotations(function, format=Format.FORWARDREF).get("return", Any)
+        return _partly_annotated.setdefault(function, _resolve(annotation, function))
+    if type(annotation) is not str:
+        return annotation
+    key = function.__code__, annotation
+    if key not in _resolved:
+        _resolved[key] = _resolve(annotation, function)
+    return _resolved[key]
+
+
+def _resolve(annotation: Any, function: FunctionType) -> Any:
     nearby = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):

@@ -1,7 +1,5 @@
 """A step that is an async generator, while it runs."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from typing import Any
@@ -23,7 +21,7 @@ class StepStream:
         self,
         checkpoint: Checkpoint,
         step: RunningStep,
-        call: Callable[[], AsyncGenerator[Any, None]],
+        call: Callable[[], AsyncGenerator[Any]],
         codec: ResultCodec,
         room: int,
     ) -> None:
@@ -35,7 +33,7 @@ class StepStream:
         self._step = step
         self._call = call
         self._codec = codec
-        self._source: AsyncGenerator[Any, None] | None = None
+        self._source: AsyncGenerator[Any] | None = None
         self._items: list[str | Raw] = []
 
     async def next_item(self) -> Any:

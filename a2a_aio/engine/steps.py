@@ -1,7 +1,5 @@
 """One run of a durable handler: its steps and waits, replayed from checkpoints or done anew."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections import Counter
@@ -235,8 +233,8 @@ class Steps:
         return await self.ask_to_sign_in(checkpoint.name)
 
     async def stream(
-        self, name: str, call: Callable[[], AsyncGenerator[Any, None]], codec: ResultCodec
-    ) -> AsyncGenerator[Any, None]:
+        self, name: str, call: Callable[[], AsyncGenerator[Any]], codec: ResultCodec
+    ) -> AsyncGenerator[Any]:
         checkpoint, given = self._claim(STEP, name), 0
         await self._pass_sign_ins(checkpoint.name)
         if not checkpoint.ended:

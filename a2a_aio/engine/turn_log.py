@@ -1,7 +1,5 @@
 """The log's line for each turn that ends. It holds no text of any message."""
 
-from __future__ import annotations
-
 import logging
 
 from ..protocol.model import Message

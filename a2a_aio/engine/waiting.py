@@ -1,7 +1,5 @@
 """Tasks that wait in the store for a process: queued, asleep, handed over, or left by a crash."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Notices when a durable handler has nothing to do but wait."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Follows, through the store, tasks that are paused or that run in another process."""
 
-from __future__ import annotations
-
 import asyncio
 
 from ..protocol.errors import StoreError, TaskNotFoundError

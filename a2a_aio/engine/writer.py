@@ -1,7 +1,5 @@
 """Gets one turn of a task into the store: what is urgent at once, and output a moment later."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
@@ -209,7 +207,7 @@ class TaskWriter:
             else:
                 log.let_go(ask_until)
                 log.add_status(status_update(task), now)
-        except (TypeError, ValueError, RecursionError):
+        except TypeError, ValueError, RecursionError:
             self._stop_for_bad_json()
         else:
             self._waiters += ((log.last_number, _ignore),)
@@ -242,7 +240,7 @@ class TaskWriter:
             if self._started_log().pending_bytes() <= LARGE_BYTES:
                 self._submit_next()
                 return
-        except (TypeError, ValueError, RecursionError):
+        except TypeError, ValueError, RecursionError:
             self._stop_for_bad_json()
             return
         self._is_busy = True
@@ -255,7 +253,7 @@ class TaskWriter:
             try:
                 self._write = write = self._take()
                 outcome: Outcome = write is None or await self._shared.store.write(write)
-            except (TypeError, ValueError, RecursionError):
+            except TypeError, ValueError, RecursionError:
                 self._stop_for_bad_json()
                 return
             except StoreError as error:

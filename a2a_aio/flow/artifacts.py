@@ -1,17 +1,13 @@
 """A run's artifacts, and where each came from."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 
 from ..protocol.data import is_record_type
 from ..protocol.errors import UsageError
 from ..protocol.model import Artifact, Part
-
-T = TypeVar("T")
 
 
 class UserMessage(msgspec.Struct, frozen=True):
@@ -30,7 +26,7 @@ class PendingQuestion(msgspec.Struct, frozen=True):
     output: list[Artifact] = []
 
 
-class Held(msgspec.Struct, Generic[T], frozen=True):
+class Held[T](msgspec.Struct, frozen=True):
     """An artifact in a run. A seed has no producer."""
 
     id: str
@@ -81,10 +77,10 @@ class Artifacts:
     def get(self, artifact: Held[Any] | str) -> Held[Any]:
         try:
             return self._all[self._positions[id_of(artifact)]]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             raise UsageError(f"this run has no artifact {artifact!r}") from None
 
-    def of(self, kind: type[T]) -> list[Held[T]]:
+    def of[T](self, kind: type[T]) -> list[Held[T]]:
         """The list itself, which must not be changed."""
         return self._by_type.get(kind, [])
 

@@ -1,7 +1,5 @@
 """What a node declares: its name, what wakes it and what it may make."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterable
 from typing import Any

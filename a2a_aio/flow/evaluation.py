@@ -1,7 +1,5 @@
 """Runs cases through a flow and scores them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -51,7 +49,9 @@ class Evaluation(msgspec.Struct, frozen=True):
             table.append([row.case, *scores, str(row.steps), f"{row.seconds:.3f}", error])
         table.append(["mean", *(f"{mean:.2f}" for mean in self.means.values()), "", "", ""])
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in table)
+        return "\n".join(
+            "  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in table
+        )
 
 
 async def evaluate(

@@ -1,7 +1,5 @@
 """A flow's nodes and rules, which all of its runs share."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

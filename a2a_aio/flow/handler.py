@@ -1,7 +1,5 @@
 """A flow as one A2A agent: a task is a run."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import AsyncIterator, Callable, Iterable
 from functools import partial

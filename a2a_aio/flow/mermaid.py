@@ -1,7 +1,5 @@
 """Draws a run's provenance as a Mermaid flowchart."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from typing import Any

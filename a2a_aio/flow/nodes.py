@@ -1,7 +1,5 @@
 """What a runtime schedules."""
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 import logging
@@ -9,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
+from .._util.arguments import signature_of
 from ..engine.context import Context
 from ..protocol.errors import UsageError
 from .declaration import Consumes, Declaration
@@ -55,7 +54,7 @@ class LocalAgent(Node):
         if not inspect.iscoroutinefunction(function):
             raise UsageError(f"the agent {name!r} must be an `async def` that does not yield")
         try:
-            inspect.signature(function).bind(None, None)
+            signature_of(function).bind(None, None)
         except TypeError as error:
             raise UsageError(f"the agent {name!r} must take an artifact and the run") from error
         super().__init__(name, description=inspect.getdoc(function) or "", **declared)

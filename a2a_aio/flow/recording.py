@@ -1,7 +1,5 @@
 """Makes each node of a served flow a step of its task, so that a rerun resumes where it was."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """An A2A agent as a node."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable
 from typing import Any

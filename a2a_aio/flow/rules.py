@@ -1,7 +1,5 @@
 """What holds for every node, local or remote: the budget and the guardrails."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 

@@ -1,12 +1,10 @@
 """One run: wakes each node once for each artifact that it wants, until none is left to wake."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from time import monotonic
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
@@ -21,8 +19,6 @@ from .nodes import abandon_all
 from .rules import Block, guarded, guarded_question
 from .step import Step
 from .workspace import Listener, Workspace
-
-T = TypeVar("T")
 
 # A step that never waits must not keep a server's other work waiting, nor fill memory with tasks.
 _STEPS_PER_TURN = 256
@@ -49,7 +45,7 @@ class BlockedError(FlowError):
     """A guardrail raised `Block`."""
 
 
-def _put(loop: asyncio.AbstractEventLoop, queue: asyncio.Queue[T], item: T) -> None:
+def _put[T](loop: asyncio.AbstractEventLoop, queue: asyncio.Queue[T], item: T) -> None:
     """From any thread, since a node may announce from one."""
     loop.call_soon_threadsafe(queue.put_nowait, item)
 
@@ -86,7 +82,7 @@ class Run(Workspace):
         """The open questions, oldest first."""
         return [question for question, _ in self.paused.values()]
 
-    def create(self, data: T, parents: Iterable[Held[Any] | str] = ()) -> Held[T]:
+    def create[T](self, data: T, parents: Iterable[Held[Any] | str] = ()) -> Held[T]:
         """Adds a seed. Nodes wake for it at the next `advance` or `resume`."""
         check_artifact_type(type(data))
         held = Held(self.new_id(), data, None, tuple(self.get(each).id for each in parents))

@@ -1,7 +1,5 @@
 """Starts any number of a flow's runs, and closes its nodes."""
 
-from __future__ import annotations
-
 import asyncio
 from typing import Any, Self
 

@@ -1,9 +1,7 @@
 """A run as one woken node sees it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from ..engine.context import Context
 from ..protocol.errors import UsageError
@@ -11,8 +9,6 @@ from ..protocol.model import Artifact
 from .artifacts import Artifacts, Held
 from .declaration import Declaration
 from .workspace import Workspace
-
-T = TypeVar("T")
 
 
 class Step:
@@ -58,7 +54,7 @@ class Step:
     def context(self) -> Context | None:
         return self._run.context
 
-    def create(self, data: T, parents: Iterable[Held[Any] | str] = ()) -> Held[T]:
+    def create[T](self, data: T, parents: Iterable[Held[Any] | str] = ()) -> Held[T]:
         """The step's input is always a parent; name any others that `data` was made from."""
         if not isinstance(data, self.node.produces):
             declared = ", ".join(kind.__name__ for kind in self.node.produces) or "nothing"
@@ -72,10 +68,10 @@ class Step:
         is_own = isinstance(artifact, Held | str) and artifact in self.made
         return (self.made if is_own else self._run).get(artifact)
 
-    def all(self, kind: type[T]) -> list[Held[T]]:
+    def all[T](self, kind: type[T]) -> list[Held[T]]:
         return self._run.all(kind) + self.made.of(kind)
 
-    def latest(self, kind: type[T]) -> Held[T] | None:
+    def latest[T](self, kind: type[T]) -> Held[T] | None:
         own = self.made.of(kind)
         return own[-1] if own else self._run.latest(kind)
 

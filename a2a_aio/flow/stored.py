@@ -3,8 +3,6 @@
 Types are stored by name and looked up among the flow's own, so stored text can import nothing.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import Any
 

@@ -1,16 +1,13 @@
 """What the steps of one run share: its artifacts, its ids and its announcements."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from ..engine.context import Context
 from ..protocol.errors import UsageError
 from .artifacts import Artifacts, Held
 
-T = TypeVar("T")
 Listener = Callable[[str], object]
 
 
@@ -34,11 +31,11 @@ class Workspace:
     def get(self, artifact: Held[Any] | str) -> Held[Any]:
         return self.artifacts.get(artifact)
 
-    def all(self, kind: type[T]) -> list[Held[T]]:
+    def all[T](self, kind: type[T]) -> list[Held[T]]:
         """Oldest first, subclasses included."""
         return self.artifacts.of(kind).copy()
 
-    def latest(self, kind: type[T]) -> Held[T] | None:
+    def latest[T](self, kind: type[T]) -> Held[T] | None:
         found = self.artifacts.of(kind)
         return found[-1] if found else None
 

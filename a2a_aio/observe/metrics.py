@@ -1,13 +1,11 @@
 """Prometheus metrics. No label holds anything that a caller chooses."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from aiohttp import web
 
@@ -19,8 +17,8 @@ with extra("prometheus"):
     from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
     from prometheus_client.aiohttp import make_aiohttp_handler
 
-if TYPE_CHECKING:
-    from .shared_metrics import SharedMetrics
+lazy from .shared_metrics import SharedMetrics
+lazy from .workers_folder import WorkersFolder
 
 # From a fast commit to a long job.
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600, 3600)
@@ -31,9 +29,6 @@ def _shared_between_processes(registry: CollectorRegistry) -> SharedMetrics | No
     """None for a process that serves alone, whose numbers stay in its memory."""
     if os.name != "posix":
         return None
-    from .shared_metrics import SharedMetrics
-    from .workers_folder import WorkersFolder
-
     if chosen := os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
         return SharedMetrics(registry, Path(chosen).absolute())
     supervisor = current_supervisor()

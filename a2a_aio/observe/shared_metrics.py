@@ -9,8 +9,6 @@ locked is a dead process's. Its gauges are set to zero, and the next process to 
 and counts on, so the number of files does not grow as workers are replaced.
 """
 
-from __future__ import annotations
-
 import fcntl
 import os
 from bisect import bisect_left

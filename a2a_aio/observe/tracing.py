@@ -1,7 +1,5 @@
 """OpenTelemetry spans: one for each request, run and call. They hold no message text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 

@@ -4,8 +4,6 @@ Each process that uses the folder holds a shared lock on it, which the kernel dr
 process ends. So whoever can lock it exclusively knows that it is unused, and may remove it.
 """
 
-from __future__ import annotations
-
 import atexit
 import fcntl
 import os

@@ -1,7 +1,5 @@
 """The agent card, in the shape of A2A 1.0."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from .model import Model

@@ -3,8 +3,6 @@
 The server holds such a run as `TextChunks`, and a reader gives each chunk as a `TextDelta`.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Sequence
 

@@ -4,8 +4,6 @@ These are for agents' answers and cards only: a server refuses a request of the 
 gives None where the meaning is not plain, and the field is then left out.
 """
 
-from __future__ import annotations
-
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -81,7 +79,7 @@ def as_keyed_list(value: Any, id_field: str) -> list[Any]:
 def _decoded(text: str) -> Any:
     try:
         return msgspec.json.decode(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text
 
 

@@ -3,8 +3,6 @@
 pydantic is optional. It is imported only for a type of its own, by which time it is loaded anyway.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import sys
 import typing

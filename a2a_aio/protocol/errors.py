@@ -1,7 +1,5 @@
 """One exception tree, whose branches say whose fault a failure is."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 from .._util.errors import A2AError as A2AError

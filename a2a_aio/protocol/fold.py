@@ -1,7 +1,5 @@
 """Folds events into a task."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from msgspec.structs import replace

@@ -1,7 +1,5 @@
 """What a delegating caller says in a request's metadata. Other servers ignore it."""
 
-from __future__ import annotations
-
 from .model import Metadata
 
 TIMEOUT = "timeoutSeconds"

@@ -4,8 +4,6 @@ A client may then take its snapshots as exact, and its answers as being where th
 puts them.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -46,7 +44,7 @@ class OurServer(msgspec.Struct, frozen=True):
 def _seconds(heartbeat: Any) -> float | None:
     try:
         seconds = float(heartbeat)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return None
     return seconds if 0 < seconds < math.inf else None
 

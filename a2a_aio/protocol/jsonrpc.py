@@ -1,7 +1,5 @@
 """JSON-RPC 2.0 envelopes."""
 
-from __future__ import annotations
-
 from codecs import BOM_UTF8
 from typing import Any, Literal
 

@@ -1,7 +1,5 @@
 """A task's states, and the moves between them."""
 
-from __future__ import annotations
-
 from enum import StrEnum
 
 

@@ -1,10 +1,8 @@
 """Messages, tasks and their events, in the shape of A2A 1.0."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, overload
 
 import msgspec
 
@@ -13,7 +11,6 @@ from .errors import A2AError, InvalidParamsError, UsageError
 from .lifecycle import CLOSING, TaskState
 from .stamps import new_id
 
-T = TypeVar("T")
 Metadata = dict[str, Any]
 
 # The value of a data part that holds JSON's null, since `None` means "not a data part".
@@ -130,7 +127,7 @@ class _Content(Model, frozen=True):
     @overload
     def data(self) -> Any: ...
     @overload
-    def data(self, kind: type[T]) -> T: ...
+    def data[T](self, kind: type[T]) -> T: ...
     def data(self, kind: Any = Any) -> Any:
         """The first data part that fits `kind`, validated."""
         problem, reader = None, data_type(kind)

@@ -1,7 +1,5 @@
 """The protocol's operations: their parameters, their results and their names on the wire."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any
 
 import msgspec

@@ -1,7 +1,5 @@
 """Reads JSON into protocol objects: strictly first, and tolerantly only when that fails."""
 
-from __future__ import annotations
-
 import re
 from array import array
 from codecs import BOM_UTF8
@@ -9,15 +7,13 @@ from contextlib import suppress
 from functools import cache
 from itertools import accumulate
 from json import loads
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from .card import AgentCard
 from .errors import InvalidParamsError, ParseError
 from .tolerance import mender, salvage
-
-S = TypeVar("S", bound=msgspec.Struct)
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
@@ -63,7 +59,7 @@ def without_lone_surrogates(json: bytes) -> bytes:
     return mended if count else json
 
 
-def convert(json: Any, kind: type[S], is_answer: bool = False) -> S:
+def convert[S: msgspec.Struct](json: Any, kind: type[S], is_answer: bool = False) -> S:
     """Decoded JSON of either version as `kind`. Raises `InvalidParamsError`, naming the field.
 
     What an agent has sent `is_answer`, and is read more leniently than a request.
@@ -75,11 +71,13 @@ def convert(json: Any, kind: type[S], is_answer: bool = False) -> S:
         raise InvalidParamsError(str(error)) from error
 
 
-def read(document: bytes | msgspec.Raw, kind: type[S], is_answer: bool = False) -> S:
+def read[S: msgspec.Struct](
+    document: bytes | msgspec.Raw, kind: type[S], is_answer: bool = False
+) -> S:
     """JSON text of either version as `kind`. Raises `ParseError` or `InvalidParamsError`."""
     try:
         value: S = _decoder(kind).decode(document)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return convert(parse(document), kind, is_answer)
     return value
 

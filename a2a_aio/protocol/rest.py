@@ -1,7 +1,5 @@
 """The HTTP+JSON binding of 1.0: where each operation lives, and how errors look."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from . import operations

@@ -1,7 +1,5 @@
 """About how many bytes of JSON some content is, found without encoding its files or its text."""
 
-from __future__ import annotations
-
 from msgspec.structs import replace
 
 from .model import Artifact, Message, Part, Task

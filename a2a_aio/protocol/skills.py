@@ -1,7 +1,5 @@
 """How a message names a skill, and how a card gives each skill's schemas."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec

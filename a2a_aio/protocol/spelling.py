@@ -1,7 +1,5 @@
 """The protocol's names and enum values, as other languages' serializers spell them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """The text of server-sent events (WHATWG HTML, section 9.2)."""
 
-from __future__ import annotations
-
 from codecs import BOM_UTF8
 
 from .errors import InvalidAgentResponseError

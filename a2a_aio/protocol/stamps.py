@@ -1,7 +1,5 @@
 """Ids and timestamps."""
 
-from __future__ import annotations
-
 import os
 import re
 import time

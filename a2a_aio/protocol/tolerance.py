@@ -4,8 +4,6 @@ Only the protocol's own fields are touched: users' data and metadata pass throug
 Whatever cannot be mended is left alone, so that validation names the field.
 """
 
-from __future__ import annotations
-
 import base64
 from collections.abc import Callable
 from contextlib import suppress

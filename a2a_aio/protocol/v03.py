@@ -1,7 +1,5 @@
 """Writes protocol objects in the shape of A2A 0.3. `tolerance` reads that shape back."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The two protocol versions, as ways to write the one data model."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """The four operations on a task's push notification configs (3.1.7 to 3.1.10)."""
 
-from __future__ import annotations
-
 from itertools import count
 from typing import NamedTuple
 

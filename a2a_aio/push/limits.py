@@ -1,7 +1,5 @@
 """Bounds the connections and the memory of webhooks, so that no receiver can take them all."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

@@ -1,7 +1,5 @@
 """What a webhook is owed (4.3.3), worked out from its task's stored entries. No I/O."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from ..protocol.fold import TaskFold, extends, merge_chunks

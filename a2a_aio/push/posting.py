@@ -1,7 +1,5 @@
 """Posts push notifications, and keeps callers from aiming them at private addresses (13.2)."""
 
-from __future__ import annotations
-
 import logging
 import socket
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """The other end of push notifications: a webhook for any aiohttp app."""
 
-from __future__ import annotations
-
 import hmac
 import logging
 from collections.abc import Awaitable, Callable
@@ -62,7 +60,7 @@ class PushReceiver:
             reader = request if request.content.at_eof() else request.clone(client_max_size=limit)
             self._limits.check_body(body := await reader.read())
             event = read(body, StreamResponse, is_answer=True).event
-        except (web.RequestPayloadError, ConnectionError):
+        except web.RequestPayloadError, ConnectionError:
             return web.Response(status=400, text="the body is cut short, or wrongly encoded")
         except web.HTTPRequestEntityTooLarge:
             return web.Response(status=413, text=self._limits.body_too_large().message)

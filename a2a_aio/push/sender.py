@@ -4,8 +4,6 @@ The store makes a row due in the same commit as any write to its task. The sched
 to this sender, which delivers for a while and puts it back: not due, due, or due after a pause.
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

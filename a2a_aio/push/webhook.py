@@ -1,7 +1,5 @@
 """A webhook as the body of an outbox row. This form is part of the store format."""
 
-from __future__ import annotations
-
 import secrets
 
 import msgspec

@@ -1,7 +1,5 @@
 """Holds each request to what the agent's card declares (3.3.4)."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from multidict import MultiMapping, istr

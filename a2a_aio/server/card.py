@@ -1,10 +1,8 @@
 """Builds an agent's card from its options."""
 
-from __future__ import annotations
-
 import inspect
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import asdict, replace
 
@@ -31,8 +29,6 @@ from ..protocol.skills import SKILLS_EXTENSION
 from ..skills import Skills
 from .card_fields import checked
 from .options import Options
-
-M = TypeVar("M", AgentCard, AgentSkill)
 
 _IDEMPOTENCY = AgentExtension(
     IDEMPOTENCY, "A send that repeats an Idempotency-Key header runs once."
@@ -122,7 +118,7 @@ def extend(public: AgentCard, extended: AgentCard) -> AgentCard:
     return with_complete_skills(overlaid(public, extended))
 
 
-def overlaid(under: M, over: M) -> M:
+def overlaid[M: (AgentCard, AgentSkill)](under: M, over: M) -> M:
     """With each field that `over` says anything in."""
     return replace(under, **{name: value for name, value in asdict(over).items() if value})
 

@@ -3,11 +3,9 @@
 A peer's unknown key is ignored, as the specification asks. A developer's is a typing mistake.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import inspect
@@ -17,12 +15,10 @@ from ..protocol.card import AgentSkill, SecurityRequirement
 from ..protocol.errors import InvalidParamsError, UsageError
 from ..protocol.reading import convert
 
-S = TypeVar("S", bound=msgspec.Struct)
-
 _type_info = cache(inspect.type_info)
 
 
-def checked(value: object, kind: type[S], option: str) -> S:
+def checked[S: msgspec.Struct](value: object, kind: type[S], option: str) -> S:
     """`value` as a `kind`, with each dict in it made the Struct that it stands for."""
     struct: S = _checked(value, _type_info(kind), option)
     return struct

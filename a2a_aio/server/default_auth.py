@@ -3,8 +3,6 @@
 It applies as an agent is made, since the card and the checks of other options depend on it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, cast
 

@@ -1,7 +1,5 @@
 """One agent, as every transport calls it: a typed request in, and a result or a reader out."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext

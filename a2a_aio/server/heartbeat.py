@@ -1,7 +1,5 @@
 """The one task that keeps all of an app's quiet responses alive, and drops the dead ones."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import math

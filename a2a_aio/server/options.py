@@ -1,13 +1,12 @@
 """What `A2AServer` and `create_app` take. `docs/serving.md` describes each option."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, TypedDict
 
+from .._util.arguments import Pem
 from .._util.clock import Clock
 from .._util.observer import Observer
 from ..auth import Authenticator, Public
@@ -17,9 +16,6 @@ from ..engine.loaders import Loader
 from ..protocol.card import AgentCard, AgentExtension, AgentSkill
 from ..protocol.errors import UsageError
 from ..push.posting import PushNotifications
-
-if TYPE_CHECKING:
-    from ..auth.keys import Pem
 
 
 class Options(TypedDict, total=False):

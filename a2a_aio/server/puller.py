@@ -1,7 +1,5 @@
 """A stream whose consumer asks for events, where a socket has them written to it."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 from time import monotonic

@@ -1,7 +1,5 @@
 """Logs the requests that are refused. Anyone can cause those, so they must not flood the log."""
 
-from __future__ import annotations
-
 import logging
 from time import monotonic
 from typing import Any

@@ -1,7 +1,5 @@
 """Finds each message's skill before a task is made, and holds its caller to that skill's needs."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from msgspec.structs import replace

@@ -1,7 +1,5 @@
 """Takes type annotations apart."""
 
-from __future__ import annotations
-
 import typing
 from types import UnionType
 from typing import Annotated, Any

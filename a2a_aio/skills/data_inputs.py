@@ -3,8 +3,6 @@
 Any others are each a field of it.
 """
 
-from __future__ import annotations
-
 import typing
 from collections.abc import Mapping
 from copy import deepcopy

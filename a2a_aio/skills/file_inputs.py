@@ -1,7 +1,5 @@
 """A skill's parameters that take files."""
 
-from __future__ import annotations
-
 import re
 import typing
 from collections.abc import Iterable

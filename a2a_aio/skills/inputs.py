@@ -1,7 +1,5 @@
 """A skill's parameters: what they ask of a message, and their values for one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from inspect import Parameter
 from typing import Any

@@ -1,7 +1,5 @@
 """A skill's return annotation: what the card says of it, and holding the output to it."""
 
-from __future__ import annotations
-
 import typing
 from collections.abc import AsyncIterable, AsyncIterator
 from typing import Any

@@ -1,14 +1,12 @@
 """One function as a skill."""
 
-from __future__ import annotations
-
 import inspect
 import typing
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypedDict, Unpack
 
-from .._util.arguments import listed
+from .._util.arguments import listed, signature_of
 from ..auth.bearer import scope_names
 from ..engine.step_results import function_behind
 from ..protocol.card import AgentSkill
@@ -31,10 +29,10 @@ class SkillOptions(TypedDict, total=False):
     output_modes: Iterable[str]
 
 
-def _signature_of(function: Callable[..., Any], nearby: dict[str, Any]) -> inspect.Signature:
+def _typed_signature(function: Callable[..., Any], nearby: dict[str, Any]) -> inspect.Signature:
     """With annotations that are text turned into types, and without what a partial has bound."""
     is_partial = isinstance(function, partial)
-    signature = inspect.signature(function, follow_wrapped=not is_partial)
+    signature = signature_of(function, follow_wrapped=not is_partial)
     bound = function.keywords if isinstance(function, partial) else {}
     try:
         hints = typing.get_type_hints(function_behind(function), None, nearby, True)
@@ -73,7 +71,7 @@ class Skill:
         if not any(inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f) for f in forms):
             raise UsageError("it must be an `async def` function")
         self.scopes = scope_names(options.get("scopes"))
-        signature = _signature_of(function, nearby)
+        signature = _typed_signature(function, nearby)
         modes = listed(options.get("input_modes"))
         self.inputs = Inputs(self.id, signature.parameters.values(), modes)
         self.outputs = Outputs(self.id, signature.return_annotation)

@@ -1,7 +1,5 @@
 """An agent's skills, and which of them a message is for."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ..engine.durable import is_durable

@@ -1,11 +1,9 @@
 """A handler that passes each task to one of its skills."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from inspect import isasyncgen
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, Unpack, overload
 
 from ..engine.context import Context
 from ..engine.durable import is_durable
@@ -14,8 +12,6 @@ from ..protocol.card import AgentSkill
 from ..protocol.errors import ProtocolError
 from .skill import Skill, SkillOptions
 from .skill_set import SkillSet
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Skills:
@@ -28,9 +24,13 @@ class Skills:
         self.__doc__ = "An agent with no skills yet."
 
     @overload
-    def skill(self, function: F, /, **options: Unpack[SkillOptions]) -> F: ...
+    def skill[F: Callable[..., Any]](
+        self, function: F, /, **options: Unpack[SkillOptions]
+    ) -> F: ...
     @overload
-    def skill(self, /, **options: Unpack[SkillOptions]) -> Callable[[F], F]: ...
+    def skill[F: Callable[..., Any]](
+        self, /, **options: Unpack[SkillOptions]
+    ) -> Callable[[F], F]: ...
     def skill(self, function: Any = None, /, **options: Unpack[SkillOptions]) -> Any:
         """Gives the function back unchanged.
 
@@ -39,7 +39,7 @@ class Skills:
         """
         nearby = dict(sys._getframe(1).f_locals)
 
-        def add(function: F) -> F:
+        def add[F: Callable[..., Any]](function: F) -> F:
             self._set.add(Skill(function, nearby, **options), options.get("default", False))
             self.__doc__ = f"An agent with the skills {self._set.ids}."
             return function

@@ -1,7 +1,5 @@
 """Where tasks are kept: one contract, and a backend for each kind of store URL."""
 
-from __future__ import annotations
-
 import os
 
 from .._util.clock import Clock

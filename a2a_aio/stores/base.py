@@ -1,7 +1,5 @@
 """The store contract, and what every backend shares: commits, health and change notices."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from abc import ABC, abstractmethod
@@ -164,7 +162,7 @@ class Store(ABC):
 
     async def load_each(
         self, task_ids: Sequence[str], kinds: int, reserve: Reserve | None = None
-    ) -> AsyncGenerator[Record, None]:
+    ) -> AsyncGenerator[Record]:
         """Those that exist, in the order given. Small ones share a read; others come singly."""
         for start in range(0, len(task_ids), _TASKS_PER_READ):
             some = task_ids[start : start + _TASKS_PER_READ]

@@ -5,8 +5,6 @@ durable handler's call may span several turns, and take several runs. Each check
 its own, and all are deleted when the call ends.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterable
 from operator import attrgetter

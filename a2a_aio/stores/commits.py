@@ -1,7 +1,5 @@
 """Group commit: writes that are waiting together share one transaction and one sync."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from time import monotonic

@@ -13,8 +13,6 @@ A piece's body is JSON. The files of a large one follow that JSON as they are, a
 a quarter less to write than base64 and nothing to encode.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from io import BytesIO
 from operator import attrgetter

@@ -1,7 +1,5 @@
 """A bounded store that lasts as long as its process."""
 
-from __future__ import annotations
-
 import heapq
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence

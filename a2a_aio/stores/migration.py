@@ -6,8 +6,6 @@ rewritten by an ordinary versioned write, so it is safe to kill the process at a
 several to migrate at once.
 """
 
-from __future__ import annotations
-
 import asyncio
 import secrets
 from abc import ABC, abstractmethod

@@ -4,8 +4,6 @@ A store indexes the plain fields. It never looks inside a `bytes` field: `layout
 their meaning.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import msgspec

@@ -4,8 +4,6 @@ The drivers' own pools are not used. After a failure they keep their other conne
 usually gone the same way, and they wait on a frozen server when they take one back.
 """
 
-from __future__ import annotations
-
 import asyncio
 import hashlib
 import heapq
@@ -14,7 +12,7 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from time import monotonic
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 from urllib.parse import unquote, unquote_plus
 
 from .._util.clock import Clock
@@ -24,9 +22,6 @@ from .base import LARGE_BYTES, Store, logger, rest_for
 from .migration import Migration
 from .records import DeleteMail, OutboxRow, Page, Query, Record, Write, claim_name
 from .rows import Row, outbox_row_of, record_of, rows_of
-
-T = TypeVar("T")
-Link = TypeVar("Link")
 
 # A call has this long, and more for its size. It is under half a lease, so that one lost
 # connection does not cost a process its tasks.
@@ -48,7 +43,7 @@ def space_of(namespace: str) -> str:
     return hashlib.sha256(namespace.encode()).hexdigest()[:32]
 
 
-class RemoteStore(Store, Generic[Link]):
+class RemoteStore[Link](Store):
     """Nothing here repeats a call: whoever made it knows whether that is safe."""
 
     _driver_errors: ClassVar[tuple[type[Exception], ...]]
@@ -106,7 +101,7 @@ class RemoteStore(Store, Generic[Link]):
             raise
         self._listener = asyncio.create_task(self._keep_listening())
 
-    async def run_slowly(self, operation: Callable[[Link], Awaitable[T]]) -> T:
+    async def run_slowly[T](self, operation: Callable[[Link], Awaitable[T]]) -> T:
         """For a migration's own statements."""
         return await self._call("open", _LONGEST_SECONDS, operation)
 
@@ -129,7 +124,7 @@ class RemoteStore(Store, Generic[Link]):
     def _seconds_for(self, size: int) -> float:
         return self.clock.real(_TIMEOUT_SECONDS) + size / _SLOWEST_BYTES_A_SECOND
 
-    async def _call(
+    async def _call[T](
         self, verb: str, seconds: float, operation: Callable[[Link], Awaitable[T]]
     ) -> T:
         failures: tuple[type[Exception], ...] = (OSError, StoreError, *self._driver_errors)
@@ -150,7 +145,7 @@ class RemoteStore(Store, Generic[Link]):
             reason = reason.replace(secret, "***")
         return reason
 
-    async def _on_a_link(self, operation: Callable[[Link], Awaitable[T]]) -> T:
+    async def _on_a_link[T](self, operation: Callable[[Link], Awaitable[T]]) -> T:
         link = await self._take_link()
         try:
             answer = await operation(link)
@@ -176,7 +171,7 @@ class RemoteStore(Store, Generic[Link]):
             return await self._open_link()
         except OSError:
             raise
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             # The drivers quote the part that they cannot read, which may be of the password.
             raise StoreError("the URL has a bad port, database or option") from None
 

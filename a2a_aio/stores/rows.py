@@ -3,8 +3,6 @@
 Text goes as bytes, since PostgreSQL's `text` cannot hold every string.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple

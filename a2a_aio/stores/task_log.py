@@ -1,7 +1,5 @@
 """Turns what happens to a task into writes, in the layout that `layout` describes. No I/O."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import groupby

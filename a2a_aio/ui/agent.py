@@ -1,7 +1,5 @@
 """What a page needs of the one agent that it is for."""
 
-from __future__ import annotations
-
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
 

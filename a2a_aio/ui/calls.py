@@ -1,7 +1,5 @@
 """What the script may ask for, and the client's calls that answer it."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
@@ -22,7 +20,7 @@ MAX_LISTED_TASKS = 50
 _FIRST_EVENT_SECONDS = 2.0
 
 Id = Annotated[str, msgspec.Meta(min_length=1, max_length=4096)]
-Lines = AsyncGenerator[View, None]
+Lines = AsyncGenerator[View]
 
 
 class Body(msgspec.Struct, rename="camel", forbid_unknown_fields=True):

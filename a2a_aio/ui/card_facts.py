@@ -1,7 +1,5 @@
 """What a card says, in words for people. The page and `a2a-aio card` both show it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from ..protocol.card import AgentCard, SecurityRequirement, SecurityScheme

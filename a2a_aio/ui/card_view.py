@@ -1,7 +1,5 @@
 """A card as the page draws it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ..client.card_problems import problems

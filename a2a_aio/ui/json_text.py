@@ -1,7 +1,5 @@
 """JSON for people to read. It is written here because JavaScript would round large integers."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec

@@ -1,7 +1,5 @@
 """The page's routes: its files, and the calls that its script makes."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager, suppress
@@ -71,7 +69,7 @@ async def _read(request: web.Request, size: int, kind: type[Call]) -> Call:
     try:
         async with asyncio.timeout(UPLOAD_SECONDS):
             body = await request.content.readexactly(size)
-    except (TimeoutError, EOFError, ConnectionError, web.RequestPayloadError):
+    except TimeoutError, EOFError, ConnectionError, web.RequestPayloadError:
         raise HttpRefusal(408, "the request's body stopped coming") from None
     try:
         return msgspec.json.decode(without_lone_surrogates(body), type=kind)

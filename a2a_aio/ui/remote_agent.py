@@ -1,7 +1,5 @@
 """The agent of `a2a-aio ui`: any agent, called for the user who ran the command."""
 
-from __future__ import annotations
-
 import secrets
 import sys
 from contextlib import AbstractAsyncContextManager, nullcontext

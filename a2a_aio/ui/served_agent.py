@@ -4,8 +4,6 @@ Such a call comes from this machine and this user, whoever the visitor is. So th
 request must pass the agent's gate first, and a call for a stranger is marked as forwarded.
 """
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from typing import Any

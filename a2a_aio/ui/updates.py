@@ -1,7 +1,5 @@
 """What the script is told to draw, made from the client's events and tasks. No I/O."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 

@@ -1,7 +1,5 @@
 """Tells where a request to the backend comes from."""
 
-from __future__ import annotations
-
 from aiohttp import hdrs, web
 
 from ..auth.loopback import is_local_caller

@@ -5,8 +5,6 @@
 - `lateness` answers how many tasks have woken, and how late the last was, in seconds.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import AsyncIterator
 

@@ -1,7 +1,5 @@
 """The probe on bare aiohttp and msgspec: the same answers, with no validation, engine or disk."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """An agent for large files and long tasks. The message's text says what it does."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 from collections.abc import AsyncIterator

@@ -1,7 +1,5 @@
 """How a Python probe runs: on the socket that the benchmark hands it, and never for longer."""
 
-from __future__ import annotations
-
 import os
 import socket
 import sys

@@ -1,7 +1,5 @@
 """The probe on a2a-aio with its defaults, so on a synced SQLite file in the working directory."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 from typing import Any

@@ -1,7 +1,5 @@
 """The probe on the official `a2a-sdk`: in memory, on uvicorn with uvloop and httptools."""
 
-from __future__ import annotations
-
 import os
 from uuid import uuid4
 

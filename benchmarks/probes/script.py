@@ -10,8 +10,6 @@
 - Any other text is echoed as the task's one artifact.
 """
 
-from __future__ import annotations
-
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator

@@ -1,7 +1,5 @@
 """The probe as one of three typed skills, which echoes an order."""
 
-from __future__ import annotations
-
 import msgspec
 
 from a2a_aio import Context, Skills, create_app

@@ -105,7 +105,7 @@ class Reader:
     async def __call__(self) -> Plan:
         return {"urls": ["a"]}
 
-    async def method(self) -> "tuple[int, bytes]":
+    async def method(self) -> "tuple[int, bytes]":  # noqa: UP037
         return [1, b"x"]
 
 
@@ -202,7 +202,7 @@ async def test_a_result_that_cannot_be_stored_names_its_step(step, caplog):
 
 
 async def test_an_annotation_that_cannot_be_read_is_refused_before_the_step_runs():
-    async def step() -> "Absent":  # noqa: F821
+    async def step() -> "Absent":  # noqa: F821, UP037
         raise AssertionError
 
     assert all("returns Absent" in str(error) for error in await outcomes_of(step))

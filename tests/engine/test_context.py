@@ -1,6 +1,5 @@
 import asyncio
 import contextvars
-import threading
 import functools
 import sqlite3
 import threading

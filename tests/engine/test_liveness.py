@@ -59,7 +59,7 @@ async def test_a_blocked_loop_is_not_taken_for_a_store_that_is_away(start, durab
         await asyncio.sleep(number / 2000)
         return (await caller.send(texts[number])).texts[0]
 
-    assert await asyncio.gather(*map(send, keyed, range(30))) == texts
+    assert await asyncio.gather(*map(send, keyed, range(30), strict=True)) == texts
 
 
 async def test_running_tasks_outlast_five_minutes_without_their_store(start):

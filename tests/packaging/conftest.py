@@ -4,11 +4,10 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.programs import ROOT, find_program
+from tests.programs import ROOT
 
 LEFTOVERS = (".*", "*.egg-info", "__pycache__", "build", "dist", "node_modules")
 
@@ -26,9 +25,9 @@ def uv(*arguments):
 
 
 class Venv:
-    def __init__(self, python, folder, *requirements):
+    def __init__(self, folder, *requirements):
         self.python, self.command = folder / "bin/python", folder / "bin/a2a-aio"
-        uv("venv", "--python", python, folder)
+        uv("venv", "--python", sys.executable, folder)
         self.pip("install", *requirements)
 
     def pip(self, action, *arguments):
@@ -50,28 +49,10 @@ def built(tmp_path_factory):
     return {"wheel": next(folder.glob("*.whl")), "sdist": next(folder.glob("*.tar.gz"))}
 
 
-@pytest.fixture(scope="session", params=["3.11", "3.12", "3.13"])
-def python(request, tmp_path_factory):
-    name = f"python{request.param}"
-    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
-    for path in filter(None, [shutil.which(name), *pyenv.glob(f"versions/*/bin/{name}")]):
-        # A pyenv shim is on the path even when its version is not selected.
-        asked = [path, "-c", "import sys; print(sys.executable)"]
-        if (found := subprocess.run(asked, capture_output=True, text=True)).returncode == 0:
-            return found.stdout.strip()
-    if not os.environ.get("REQUIRE_SERVERS"):
-        pytest.skip(f"{name} is not installed")
-    prefix = tmp_path_factory.mktemp("conda") / name
-    channel = ("--override-channels", "-c", "conda-forge")
-    wanted = f"python={request.param}"
-    run(find_program("micromamba"), "create", "-y", "-p", prefix, *channel, wanted)
-    return prefix / "bin" / name
-
-
 @pytest.fixture
-def install(python, built, tmp_path):
+def install(built, tmp_path):
     def install(kind, extras="", pins=()):
-        return Venv(python, tmp_path / "venv", f"{built[kind]}{extras}", *pins)
+        return Venv(tmp_path / "venv", f"{built[kind]}{extras}", *pins)
 
     yield install
     shutil.rmtree(tmp_path / "venv", ignore_errors=True)

@@ -163,7 +163,6 @@ async def test_with_all_extras(install, kind):
     assert "<svg" in Path("report.html").read_text()
 
 
-@pytest.mark.parametrize("python", ["3.11"], indirect=True)
 async def test_on_the_lowest_allowed_versions(install, redis, postgres):
     pins = []
     for requirement in requirements():

@@ -62,5 +62,5 @@ def _is_within(part, whole):
     if isinstance(part, dict):
         return all(key in whole and _is_within(part[key], whole[key]) for key in part)
     if isinstance(part, list):
-        return len(part) == len(whole) and all(map(_is_within, part, whole))
+        return len(part) == len(whole) and all(map(_is_within, part, whole, strict=True))
     return part == whole

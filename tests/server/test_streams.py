@@ -123,6 +123,8 @@ async def test_readers_that_hang_up_and_paused_tasks_hold_nothing(serve, handler
         for watcher in [await agent.subscribe(task.id) for _ in range(3)]:
             watcher.hang_up()
     await until(lambda: asyncio.all_tasks() <= idle)
+    # A task that has just ended keeps its traceback until its callbacks have run.
+    await asyncio.sleep(0)
     gc.collect()
     assert not broadcasts()
 

@@ -9,7 +9,6 @@ import msgspec
 import pydantic
 import pytest
 from pydantic import BaseModel, ConfigDict, Field, RootModel, SecretStr, field_validator
-from typing_extensions import TypeAliasType
 
 from a2a_aio import (
     AgentCard,
@@ -86,7 +85,7 @@ class Login(BaseModel):
 
 
 ACCOUNT = Account(userName="ann", password="s3cret")
-Cats = TypeAliasType("Cats", list[Cat])
+type Cats = list[Cat]
 Query = NewType("Query", str)
 
 

@@ -55,7 +55,7 @@ class Receipt:
 
 class Tree(msgspec.Struct):
     name: str
-    children: "list[Tree]" = []
+    children: "list[Tree]" = []  # noqa: UP037
     refund: Refund | None = None
 
 
@@ -410,7 +410,7 @@ async def untyped(query): ...
 async def starred(*queries: str): ...
 async def unreadable(request: Unreadable): ...
 async def unwritable() -> Unreadable: ...
-async def unknown(request: "Missing"): ...  # noqa: F821
+async def unknown(request: "Missing"): ...  # noqa: F821, UP037
 
 
 @pytest.mark.parametrize(

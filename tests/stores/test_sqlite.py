@@ -1,15 +1,12 @@
 import asyncio
-import re
 import sqlite3
 import stat
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from a2a_aio import StoreError, UsageError
 from a2a_aio.stores import store_for
-from a2a_aio.stores.sqlite import store as sqlite
 from a2a_aio.testing import Clock
 from tests.stores.records import head_of, save
 
@@ -64,9 +61,3 @@ async def test_a_lock_fails_writes_without_stopping_reads_and_then_passes(connec
             await write
     assert await head_of(store, "t2") is None
     assert await store.write(save("t2"))
-
-
-def test_no_statement_numbers_its_placeholders():
-    """Python 3.12.1 takes `?1` for a name, and warns when its value is in a tuple."""
-    sources = [path.read_text() for path in Path(sqlite.__file__).parent.glob("*.py")]
-    assert sources and not re.findall(r"\?\d", "".join(sources))

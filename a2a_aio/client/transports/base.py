@@ -1,7 +1,5 @@
 """What every binding does for the client: it carries one call to one endpoint."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, ClassVar, Protocol
 

@@ -1,7 +1,5 @@
 """Reads a response's body, and says what is wrong with one that is refused or cut."""
 
-from __future__ import annotations
-
 import time
 from email.utils import parsedate_to_datetime
 
@@ -35,7 +33,7 @@ def _retry_after(text: str) -> float | None:
         if text.replace(".", "", 1).isdecimal():
             return float(text)
         return max(0, parsedate_to_datetime(text).timestamp() - time.time())
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
 
 

@@ -1,12 +1,10 @@
 """HTTP for the client: the pool, redirects, and where credentials may go."""
 
-from __future__ import annotations
-
 import socket
 from base64 import b64encode
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import aiohttp
 from yarl import URL
@@ -114,9 +112,6 @@ class Reply(Protocol):
     def release(self) -> object: ...
 
 
-R = TypeVar("R", bound=Reply)
-
-
 class Http:
     """Every request goes through `authorized`, the one place that attaches credentials."""
 
@@ -180,7 +175,7 @@ class Http:
         send = partial(self._request, method, url, protocol, body, is_card)
         return self.authorized(send, headers, is_card)
 
-    def authorized(
+    def authorized[R: Reply](
         self,
         send: Callable[[dict[str, str]], Awaitable[R]],
         headers: Headers | None,
@@ -197,7 +192,7 @@ class Http:
             return send(private)
         return self._logged_in(send, private, is_card, user)
 
-    async def _logged_in(
+    async def _logged_in[R: Reply](
         self,
         send: Callable[[dict[str, str]], Awaitable[R]],
         private: dict[str, str],
@@ -302,7 +297,7 @@ def _redirect_target(response: aiohttp.ClientResponse) -> URL:
         target = response.url.join(url_as_given(response.headers["Location"])).with_user(None)
         if target.scheme in ("https", response.url.scheme):
             return target
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         pass
     raise TransportError(
         f"{describe(response)}, a redirect to an unusable or less secure address",

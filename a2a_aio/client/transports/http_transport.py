@@ -1,7 +1,5 @@
 """What the two bindings over HTTP share."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable
 from typing import Any, ClassVar

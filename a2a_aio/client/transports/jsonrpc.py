@@ -1,7 +1,5 @@
 """The JSON-RPC binding (9)."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
 from functools import cache
 from itertools import count

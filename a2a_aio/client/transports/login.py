@@ -1,7 +1,5 @@
 """Which bearer token a request carries, and whether it is worth sending."""
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterator

@@ -1,7 +1,5 @@
 """Reads a response of either binding as a result, an event or an error."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -132,7 +130,7 @@ async def read_result(response: ClientResponse, form: Form, call: Call) -> Any:
     if response.status == 200:
         try:
             return form.result_of(form.decoders[operation](body))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             pass
     return _converted(form.result_in(reply_in(response, body)), operation.result)
 
@@ -140,7 +138,7 @@ async def read_result(response: ClientResponse, form: Form, call: Call) -> Any:
 def read_event(form: Form, data: bytes) -> Event | None:
     try:
         return form.event_of(form.decoders[STREAM](data))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return _read_unusual_event(data)
 
 

@@ -1,7 +1,5 @@
 """The HTTP+JSON binding of 1.0 (11)."""
 
-from __future__ import annotations
-
 import re
 from operator import attrgetter
 from typing import Any

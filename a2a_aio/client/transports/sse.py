@@ -1,7 +1,5 @@
 """A streamed HTTP response as an `EventSource`."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Iterable
 from contextlib import suppress

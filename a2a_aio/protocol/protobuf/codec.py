@@ -3,8 +3,6 @@
 It sets and gets fields itself, since protobuf's `json_format` takes over ten times as long.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache
 from typing import Any

@@ -4,8 +4,6 @@ A Struct knows its fields' types, so this file adds only their numbers. The desc
 pool of our own, where they cannot clash with those that `a2a-sdk` has generated.
 """
 
-from __future__ import annotations
-
 from enum import Enum
 from functools import cache
 from typing import Any

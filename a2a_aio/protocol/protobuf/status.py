@@ -1,7 +1,5 @@
 """An error in gRPC's trailers: a google.rpc.Status, whose ErrorInfo names it (10.6)."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 from ..errors import ERROR_DOMAIN, ERROR_INFO_TYPE, ProtocolError

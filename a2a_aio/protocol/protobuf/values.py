@@ -1,7 +1,5 @@
 """JSON values in protobuf's `Value` and `Struct`, where every number is a double."""
 
-from __future__ import annotations
-
 from math import isfinite
 from typing import Any
 

@@ -1,7 +1,5 @@
 """An agent's gRPC port: it opens, drains and closes with the agent."""
 
-from __future__ import annotations
-
 import asyncio
 import ipaddress
 
@@ -16,6 +14,9 @@ from ...stores.base import LARGE_BYTES
 from ..options import Options
 from .request import Port
 from .service import Service
+
+# An agent with no certificate does not load cryptography.
+lazy from ...auth.keys import certificate_pair
 
 # As much as over HTTP, which has room for the largest tokens.
 _MAX_METADATA_BYTES = 32 * 1024
@@ -32,9 +33,6 @@ def _credentials(options: Options) -> grpc.ServerCredentials | None:
         return None
     if certificate is None or key is None:
         raise UsageError("TLS for gRPC needs both `grpc_certificate` and `grpc_key`")
-    # Here, so that an agent with no certificate does not load cryptography.
-    from ...auth.keys import certificate_pair
-
     return grpc.ssl_server_credentials([certificate_pair(key, certificate)])
 
 

@@ -1,11 +1,8 @@
 """A gRPC call, in the shape in which an `auth` function or a validator reads a request."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Collection, Mapping
-from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 from urllib.parse import unquote
 
@@ -30,7 +27,7 @@ class GrpcRequest(dict[str, Any]):
     __slots__ = ("_context", "_port", "headers", "path")
 
     method = "POST"
-    query: ClassVar[Mapping[str, str]] = MappingProxyType({})
+    query: ClassVar[Mapping[str, str]] = frozendict()
     cookies = query
 
     def __init__(self, context: Any, path: str, port: Port) -> None:

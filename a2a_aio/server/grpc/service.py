@@ -1,7 +1,5 @@
 """Translates each gRPC call for the request handler."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial

@@ -1,7 +1,5 @@
 """Writes a reader's events to a gRPC call."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import deque
 from collections.abc import Coroutine

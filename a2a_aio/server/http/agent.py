@@ -1,10 +1,7 @@
 """What the routes of one agent share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING
 
 from aiohttp import hdrs
 from aiohttp_sse import EventSourceResponse
@@ -29,8 +26,9 @@ from .discovery import Cards, base_of
 from .gate import Gate
 from .headers import origins_of
 
-if TYPE_CHECKING:
-    from ..grpc.listener import Listener
+# These need the extra `grpc`.
+lazy from ..grpc.listener import Listener
+lazy from ..grpc.service import Service
 
 
 class HttpAgent:
@@ -99,8 +97,6 @@ class HttpAgent:
 
     async def open_grpc(self, has_app_started: Callable[[], bool]) -> None:
         if self.grpc:
-            from ..grpc.service import Service
-
             service = Service(
                 handler=self.handler,
                 admit=self.gate.admit_grpc,

@@ -1,7 +1,5 @@
 """`A2AServer` and `create_app`: an agent's place in an aiohttp app."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack
@@ -125,7 +123,7 @@ class A2AServer:
         headers: Mapping[str, str] | None = None,
         caller: Caller | None = None,
         heartbeat_interval: float | UnsetType | None = UNSET,
-    ) -> AsyncGenerator[Payload, None]:
+    ) -> AsyncGenerator[Payload]:
         """Yields the JSON-RPC response for each event of a stream, heartbeats included."""
         agent = self._agent
         interval = agent.heartbeat_interval if heartbeat_interval is UNSET else heartbeat_interval

@@ -5,8 +5,6 @@ period. A request sent on one would wait that long for no answer, and an upload 
 would hold up the shutdown for a minute.
 """
 
-from __future__ import annotations
-
 import asyncio
 from time import monotonic
 

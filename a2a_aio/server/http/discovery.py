@@ -1,20 +1,19 @@
 """Serves an agent's card, for the address that each caller used."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 import time
 from collections.abc import Callable
 from email.utils import formatdate
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from aiohttp import hdrs, web
 from msgspec.structs import replace
 from yarl import URL
 
+from ..._util.arguments import Pem
 from ..._util.urls import is_unspecified_host, web_url
 from ...protocol import v03
 from ...protocol.card import GRPC, JSONRPC, REST, AgentCard, AgentCardSignature, AgentInterface
@@ -24,8 +23,9 @@ from ..capabilities import CapabilityChecks
 from ..card import for_hosts_route
 from .headers import requested_version
 
-if TYPE_CHECKING:
-    from ...auth.keys import Pem
+# An agent that signs nothing does not load cryptography.
+lazy from ...auth.keys import private_key
+lazy from ...auth.signing import sign_card
 
 _HOST = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::\d{1,5})?", re.ASCII)
 _PATH = re.compile(r"(?:/[\w.~%-]+)+", re.ASCII)
@@ -68,10 +68,6 @@ def _as_json(card: AgentCard, serves_03: bool) -> v03.Json:
 
 
 def _signer(pem: Pem) -> Callable[[dict[str, Any]], list[AgentCardSignature]]:
-    # Here, so that an agent that signs nothing does not load cryptography.
-    from ...auth.keys import private_key
-    from ...auth.signing import sign_card
-
     return partial(sign_card, key=private_key(pem))
 
 

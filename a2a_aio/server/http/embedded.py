@@ -1,7 +1,5 @@
 """JSON-RPC as dicts in and out, for a route of the user's own."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncGenerator, Mapping
 from json import dumps
 from time import monotonic
@@ -113,7 +111,7 @@ async def stream_rpc_events(
     headers: Mapping[str, str] | None,
     caller: Caller | None,
     interval: float | None,
-) -> AsyncGenerator[Payload, None]:
+) -> AsyncGenerator[Payload]:
     exchange, caller = await _admit(agent, request, headers, caller)
     try:
         _read(exchange, body, SSE)

@@ -1,7 +1,5 @@
 """One request and its answer over HTTP. A binding says only how each of them is spelt."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from functools import partial

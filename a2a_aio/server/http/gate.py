@@ -1,7 +1,5 @@
 """Decides who is calling, before a request's body is read."""
 
-from __future__ import annotations
-
 import inspect
 import logging
 import os

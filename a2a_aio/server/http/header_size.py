@@ -4,8 +4,6 @@ This is the one module that touches a private part of aiohttp. Its public way, `
 be given only to a new app, and overrules a size that the host gives to its runner.
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 from aiohttp import web

@@ -1,7 +1,5 @@
 """The version that a request asks for, and the CORS and extension headers of a response."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 
 from aiohttp import hdrs, web

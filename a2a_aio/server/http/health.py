@@ -1,7 +1,5 @@
 """Liveness and readiness routes, for whatever decides where traffic goes. They need no auth."""
 
-from __future__ import annotations
-
 from aiohttp import hdrs, web
 
 from .agent import HttpAgent

@@ -1,7 +1,5 @@
 """An answer that counts against the memory in flight until its caller has taken it."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager

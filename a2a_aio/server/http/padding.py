@@ -1,7 +1,5 @@
 """Keeps a slow blocking call's connection alive with whitespace, which JSON ignores."""
 
-from __future__ import annotations
-
 import asyncio
 from contextlib import suppress
 

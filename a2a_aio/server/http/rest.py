@@ -1,7 +1,5 @@
 """The HTTP+JSON binding of 1.0."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The JSON-RPC binding, in both versions."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from aiohttp import web

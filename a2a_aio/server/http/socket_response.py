@@ -1,7 +1,5 @@
 """An open response on one of aiohttp's sockets."""
 
-from __future__ import annotations
-
 from aiohttp import web
 
 from ...engine.limits import Limits

@@ -1,7 +1,5 @@
 """Writes a reader's events to a socket as server-sent events."""
 
-from __future__ import annotations
-
 import asyncio
 import socket
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Finds format 1's rows in a PostgreSQL database, for `migration`."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator
 from typing import Any
 

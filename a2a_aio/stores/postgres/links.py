@@ -5,8 +5,6 @@ applications. So through a pooler, in any mode, nothing outlasts its transaction
 named statement and no LISTEN.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

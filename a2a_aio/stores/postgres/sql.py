@@ -4,8 +4,6 @@
 context, since an index cannot hold long text. An empty `node` stands for none.
 """
 
-from __future__ import annotations
-
 import hashlib
 
 from .. import rows

@@ -3,8 +3,6 @@
 So a process that freezes holds no lock. `links` has the one exception, for poolers.
 """
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress

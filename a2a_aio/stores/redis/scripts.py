@@ -20,8 +20,6 @@ Under a namespace's prefix:
 Lua's numbers are doubles, so versions and times stay strings wherever they are stored or compared.
 """
 
-from __future__ import annotations
-
 from .. import rows
 from ..records import FINISHED, FORMAT_VERSION
 

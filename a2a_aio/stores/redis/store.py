@@ -1,7 +1,5 @@
 """A store on one Redis server. Each call is one script, and a stream carries change notices."""
 
-from __future__ import annotations
-
 import asyncio
 import hashlib
 import re

@@ -1,7 +1,5 @@
 """Copies a store that is in use. `cp` would miss whatever is still in its WAL."""
 
-from __future__ import annotations
-
 import errno
 import os
 import sqlite3

@@ -4,8 +4,6 @@ SQLite's own locks on Unix belong to the process, which loses them all when it c
 descriptor of the same file. Each of these ends when its file is closed or its process dies.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import struct

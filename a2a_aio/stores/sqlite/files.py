@@ -13,8 +13,6 @@ SQLite's locks on it (sqlite.org/howtocorrupt.html, 2.2). Each of those locks ha
 The offsets are those of sqlite.org/walformat.html and sqlite.org/fileformat2.html.
 """
 
-from __future__ import annotations
-
 import mmap
 import os
 import sqlite3
@@ -23,11 +21,9 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from .file_locks import hold_shared, read_at, release_exclusive, try_exclusive
-
-T = TypeVar("T")
 
 # Each is a start and a length.
 _DATABASE_IN_USE = (2**30 + 2, 510)
@@ -56,7 +52,7 @@ class _File(NamedTuple):
     def on_disk(self) -> os.stat_result | None:
         try:
             return os.stat(self.path)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
 
 
@@ -90,7 +86,7 @@ class DatabaseFiles:
     def end_turn(self) -> None:
         release_exclusive(self._wal.descriptor)
 
-    def read(self, query: Callable[..., T], *arguments: Any) -> T:
+    def read[T](self, query: Callable[..., T], *arguments: Any) -> T:
         """Runs a query again if the pages that it was reading may have been written over."""
         while True:
             before = self._index[:]

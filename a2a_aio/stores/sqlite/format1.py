@@ -1,7 +1,5 @@
 """Finds format 1's rows in a SQLite file, for `migration`."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Awaitable, Callable
 from sqlite3 import Connection
 from typing import Any

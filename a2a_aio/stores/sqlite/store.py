@@ -4,8 +4,6 @@ Handing work to a thread costs more than a small statement does, so small statem
 event loop. Whatever can wait (a sync, a lock, a scan, a large value) never does.
 """
 
-from __future__ import annotations
-
 import asyncio
 import sqlite3
 import time
@@ -14,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ..._util.clock import Clock
 from ..._util.serial_thread import SerialThread
@@ -26,8 +24,6 @@ from .backup import back_up
 from .files import DatabaseFiles, Loss
 from .format1 import SQLiteMigration
 from .tables import Tables, create_tables, empty_wal, stored_format, vacuum
-
-T = TypeVar("T")
 
 _LOCK_WAIT_SECONDS = 3.0
 # At start, another process may be holding the lock to add an index to a large store.
@@ -169,7 +165,7 @@ class SQLiteStore(Store):
         is_quick = size <= LARGE_BYTES and _SLOW_WRITES.isdisjoint(map(type, writes))
         return await self._transact(self._tables.apply, writes, changed, is_quick=is_quick)
 
-    async def _transact(
+    async def _transact[T](
         self, statements: Callable[..., T], *arguments: Any, is_quick: bool = False
     ) -> T:
         """From taking the write lock to freeing it, nothing waits for the event loop.
@@ -203,7 +199,7 @@ class SQLiteStore(Store):
                 raise StoreError(f"cannot write to {self.path}: {error}") from error
         raise self._loss_error(loss)
 
-    def _run_or_roll_back(self, function: Callable[[], T]) -> T:
+    def _run_or_roll_back[T](self, function: Callable[[], T]) -> T:
         try:
             return function()
         except BaseException:
@@ -217,7 +213,7 @@ class SQLiteStore(Store):
         self._run_or_roll_back(self._writer.commit)
         self._files.end_turn()
 
-    def _run_and_commit(self, function: Callable[[], T]) -> T:
+    def _run_and_commit[T](self, function: Callable[[], T]) -> T:
         result = self._run_or_roll_back(function)
         self._end_transaction()
         return result
@@ -271,7 +267,7 @@ class SQLiteStore(Store):
             "stop every process that uses the store, and start them again"
         )
 
-    async def _scan(self, query: Callable[..., T], *arguments: Any) -> T:
+    async def _scan[T](self, query: Callable[..., T], *arguments: Any) -> T:
         self._check_usable()
         try:
             return await self._loop.run_in_executor(
@@ -280,7 +276,7 @@ class SQLiteStore(Store):
         except sqlite3.Error as error:
             raise StoreError(f"cannot read {self.path}: {error}") from error
 
-    async def _look_up(self, query: Callable[..., T], *arguments: Any) -> T:
+    async def _look_up[T](self, query: Callable[..., T], *arguments: Any) -> T:
         if self._is_open and not self._loss:
             try:
                 return self._files.read(query, self._reader, *arguments)

@@ -1,7 +1,5 @@
 """The SQLite schema and every statement on it. These functions block; `store` schedules them."""
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Other durable engines. One request runs a whole load, so that they pay nothing for HTTP."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable
 

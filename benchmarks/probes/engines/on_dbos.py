@@ -1,7 +1,5 @@
 """Steps on DBOS, in a synced SQLite file."""
 
-from __future__ import annotations
-
 import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import closing

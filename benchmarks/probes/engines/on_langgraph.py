@@ -1,7 +1,5 @@
 """Steps on LangGraph's functional API, in a synced SQLite file."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator
 from uuid import uuid4
 

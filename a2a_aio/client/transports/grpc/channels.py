@@ -1,7 +1,5 @@
 """The gRPC channels of one event loop. An `https` URL stands for TLS, and `http` for none."""
 
-from __future__ import annotations
-
 import asyncio
 import ssl
 from collections import Counter

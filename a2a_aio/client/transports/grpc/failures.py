@@ -1,7 +1,5 @@
 """A gRPC status as the error that the same failure is over HTTP."""
 
-from __future__ import annotations
-
 import re
 
 import grpc

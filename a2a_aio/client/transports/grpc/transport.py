@@ -1,7 +1,5 @@
 """Carries a call over gRPC, with the credentials that it would have over HTTP."""
 
-from __future__ import annotations
-
 import asyncio
 import re
 from collections.abc import Callable, Iterable, Mapping
