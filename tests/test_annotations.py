@@ -1,11 +1,12 @@
 """Annotations are evaluated late, so they may name what only a type checker has imported."""
 
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 import pytest
 
-from a2a_aio import RemoteTaskError, Skills, UsageError, durable
+from a2a_aio import Part, RemoteTaskError, Skills, UsageError, durable
 from a2a_aio.flow import UserMessage, agent, flow_handler
 from a2a_aio.testing import connect
 
@@ -76,3 +77,36 @@ def test_a_skill_needs_its_types_for_its_schema():
 
 class Point(msgspec.Struct):
     x: int
+
+
+type Answer = str | Point
+type Stream[T] = AsyncIterator[T]
+type Report = Annotated[Part, "application/pdf"]
+
+
+async def test_a_skill_reads_a_type_alias_as_what_it_stands_for():
+    skills = Skills()
+
+    @skills.skill
+    async def count(report: Report) -> Stream[Answer]:
+        yield report.filename
+        yield Point(len(report.raw))
+
+    async with connect(skills) as client:
+        task = await client.send(Part(raw=b"%PDF", media_type="application/pdf", filename="a.pdf"))
+        [skill] = (await client.get_agent_card()).skills
+    assert (task.text, task.data()) == ("a.pdf", {"x": 4})
+    assert skill.input_modes == ["application/pdf"]
+    assert skill.output_modes == ["application/json", "text/plain"]
+
+
+async def test_a_step_reads_a_type_alias_as_what_it_stands_for():
+    async def points() -> Stream[Point]:
+        yield {"x": 1}
+
+    @durable
+    async def handler(ctx):
+        return repr([each async for each in ctx.step("points", points)])
+
+    async with connect(handler) as client:
+        assert (await client.send("hi")).text == "[Point(x=1)]"

@@ -1,8 +1,7 @@
 """Takes options and callbacks in the forms that people pass them in."""
 
-from annotationlib import Format
-from collections.abc import Callable, Iterable
-from inspect import Signature, isawaitable, signature
+from collections.abc import Iterable
+from inspect import isawaitable
 from os import PathLike
 from typing import Any
 
@@ -28,8 +27,3 @@ def url_path(path: str) -> str:
 async def settled(value: Any) -> Any:
     """The result of a user's function, whether that is plain or async."""
     return await value if isawaitable(value) else value
-
-
-def signature_of(function: Callable[..., Any], follow_wrapped: bool = True) -> Signature:
-    """Its annotations may name what only a type checker has imported."""
-    return signature(function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)

@@ -10,7 +10,7 @@ from functools import partial
 from math import inf
 from typing import Any, NoReturn, overload
 
-from .._util.arguments import signature_of
+from .._util.annotations import signature_of
 from .._util.current import current_step
 from ..auth.caller import Caller, SignIn, User
 from ..protocol.errors import InvalidParamsError, UsageError

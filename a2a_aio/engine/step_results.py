@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 from msgspec import Raw
 
+from .._util.annotations import unaliased
 from ..protocol.data import data_type
 from ..protocol.errors import ProtocolError, UsageError
 from ..protocol.lifecycle import TaskState
@@ -148,6 +149,7 @@ def _resolve(annotation: Any, function: FunctionType) -> Any:
 
 @lru_cache(maxsize=1024)
 def _codec(kind: Any) -> ResultCodec:
+    kind = unaliased(kind)
     origin, arguments = typing.get_origin(kind) or kind, typing.get_args(kind)
     if origin in _STREAMS:
         return _codec(arguments[0] if arguments else Any)

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
-from .._util.arguments import signature_of
+from .._util.annotations import signature_of
 from ..engine.context import Context
 from ..protocol.errors import UsageError
 from .declaration import Consumes, Declaration

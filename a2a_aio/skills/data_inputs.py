@@ -12,10 +12,10 @@ from typing import Annotated, Any
 
 import msgspec
 
+from .._util.annotations import alternatives, bare
 from ..protocol.data import Schema, data_type, is_record_type, needs_pydantic
 from ..protocol.errors import InvalidParamsError
 from ..protocol.model import Message
-from .annotations import alternatives, bare
 
 
 def _is_object(annotation: Any) -> bool:

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import msgspec
 
+from .._util.annotations import alternatives, bare, unaliased
 from ..protocol.errors import ContentTypeNotSupportedError, InvalidParamsError
 from ..protocol.model import Part, bare_media_type
-from .annotations import alternatives, bare
 
 ANY_FILE = "*/*"
 
@@ -24,6 +24,7 @@ def admits(modes: Iterable[str], file: Part) -> bool:
 
 
 def _media_types_in(annotation: Any) -> list[str]:
+    annotation = unaliased(annotation)
     arguments = typing.get_args(annotation)
     notes = arguments[1:] if typing.get_origin(annotation) is Annotated else ()
     own = [each for each in notes if isinstance(each, str) and _is_media_type(each)]

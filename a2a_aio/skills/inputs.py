@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from inspect import Parameter
 from typing import Any
 
+from .._util.annotations import alternatives
 from ..engine.context import Context
 from ..protocol.errors import ContentTypeNotSupportedError, UsageError
 from ..protocol.model import Message, bare_media_type
-from .annotations import alternatives
 from .data_inputs import DataParameters
 from .file_inputs import ANY_FILE, FileParameter, admits
 

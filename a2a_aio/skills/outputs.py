@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
+from .._util.annotations import alternatives, bare
 from ..engine.output import holds_artifacts
 from ..protocol.data import DataType, any_of, data_type
 from ..protocol.errors import UsageError
 from ..protocol.model import Artifact, Message, Part, TaskArtifactUpdateEvent, is_list_of_parts
-from .annotations import alternatives, bare
 
 _JSON, _ANY = "application/json", "*/*"
 # What a handler may give that is not data, with its mode.

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypedDict, Unpack
 
-from .._util.arguments import listed, signature_of
+from .._util.annotations import signature_of
+from .._util.arguments import listed
 from ..auth.bearer import scope_names
 from ..engine.step_results import function_behind
 from ..protocol.card import AgentSkill
