@@ -31,10 +31,10 @@ class _WholeArtifactReader(Reader):
         self._closed = closed
 
     def take(self) -> bytes | None:
-        lines, broadcast = super().take(), self.broadcast
+        events, broadcast = super().take(), self.broadcast
         task = broadcast.end if broadcast else self._closed
-        if not (lines and isinstance(task, Task)) or self.lag_bytes:
-            return lines
+        if not (events and isinstance(task, Task)) or self.lag_bytes:
+            return events
         whole: list[Event] = [
             TaskArtifactUpdateEvent(
                 task_id=task.id, context_id=task.context_id, artifact=artifact, last_chunk=True
@@ -43,6 +43,7 @@ class _WholeArtifactReader(Reader):
             if not (broadcast and artifact.artifact_id in (broadcast.sent_whole or ()))
         ]
         if not whole:
-            return lines
-        earlier, _, closing = lines.rpartition(b"\n")
-        return b"\n".join(filter(None, (earlier, self.wire.lines(whole), closing)))
+            return events
+        earlier, closing = self.wire.split_last(events)
+        pieces = earlier, self.wire.encode_events(whole), closing
+        return self.wire.separator.join(filter(None, pieces))

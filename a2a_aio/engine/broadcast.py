@@ -1,4 +1,4 @@
-"""A live task's events, encoded once for each wire version and shared by all its readers."""
+"""A live task's events, encoded once for each wire form and shared by all its readers."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,11 +9,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from ..protocol.chunks import ChunkWriter, TextChunks
+from ..protocol.chunks import TextChunks
 from ..protocol.errors import A2AError
 from ..protocol.fold import TaskFold, status_update
 from ..protocol.model import Event, Task, TaskArtifactUpdateEvent, TaskStatusUpdateEvent
-from ..protocol.wire import Wire
+from ..protocol.wire import TextWriter, Wire
 from .limits import Overloaded
 
 # A reader that is behind takes batches together, until it has this much.
@@ -39,7 +39,7 @@ class _Batch(msgspec.Struct):
     offset: int
     # Both are filled in when the batch is sealed.
     next: _Batch | None = None
-    lines: dict[Wire, bytes] = {}
+    forms: dict[Wire, bytes] = {}
 
 
 class Dispatcher:
@@ -97,13 +97,13 @@ class Broadcast:
 
     __slots__ = (
         "_add_text",
-        "_chunk_writers",
         "_dispatcher",
         "_pending",
         "_pending_count",
         "_readers",
         "_rested_at",
         "_tail",
+        "_text_writers",
         "_texts",
         "_waiters",
         "end",
@@ -125,7 +125,7 @@ class Broadcast:
         self._pending_count = 0
         # The text that the last pending item is still taking.
         self._texts: list[str] | None = None
-        self._chunk_writers: dict[Wire, ChunkWriter] = {}
+        self._text_writers: dict[Wire, TextWriter] = {}
         self._rested_at = 0.0
         self._tail: _Batch | None = None
         self._readers: dict[Reader, None] = {}
@@ -232,33 +232,33 @@ class Broadcast:
         events: list[Any] = self._pending
         self._pending, self._pending_count, self._texts = [], 0, None
         if batch := self._tail:
-            lines = batch.lines
+            forms = batch.forms
             is_only_text, encoded = len(events) == 1 and type(events[0]) is TextChunks, b""
             for reader in self._readers:
-                if (wire := reader.wire) in lines:
+                if (wire := reader.wire) in forms:
                     continue
-                if is_only_text and wire in self._chunk_writers:
-                    lines[wire] = encoded = self._chunk_writers[wire].lines(events[0].texts)
+                if is_only_text and wire in self._text_writers:
+                    forms[wire] = encoded = self._text_writers[wire](events[0].texts)
                 else:
-                    lines[wire] = encoded = self._encode(wire, events, closed)
+                    forms[wire] = encoded = self._encode(wire, events, closed)
             batch.next = self._tail = _Batch(batch.offset + len(encoded))
 
     def _encode(self, wire: Wire, events: list[Any], closed: Task | None) -> bytes:
-        lines = []
+        pieces = []
         for kind, group in groupby(events, type):
             same = list(group)
             if kind is TextChunks:
-                lines += [self._text_lines(wire, chunks) for chunks in same]
+                pieces += [self._encode_text(wire, chunks) for chunks in same]
             else:
-                lines.append(wire.lines(same, closed if same[-1] is events[-1] else None))
-        return b"\n".join(lines)
+                pieces.append(wire.encode_events(same, closed if same[-1] is events[-1] else None))
+        return wire.separator.join(pieces)
 
-    def _text_lines(self, wire: Wire, chunks: TextChunks) -> bytes:
-        if wire not in self._chunk_writers:
+    def _encode_text(self, wire: Wire, chunks: TextChunks) -> bytes:
+        if wire not in self._text_writers:
             model = TextChunks(chunks.artifact_id, []).joined()
             model = replace(model, task_id=self.task.id, context_id=self.task.context_id)
-            self._chunk_writers[wire] = ChunkWriter(wire, model)
-        return self._chunk_writers[wire].lines(chunks.texts)
+            self._text_writers[wire] = wire.text_writer(model)
+        return self._text_writers[wire](chunks.texts)
 
     def _wake_readers(self) -> None:
         for reader in list(self._readers):
@@ -343,23 +343,23 @@ class Reader:
         self.broadcast: Broadcast | None = None
         # Called whenever there may be more to take.
         self.wake: Callable[[], None] | None = None
-        self._opening = wire.lines(opening, closed) if opening else None
+        self._opening = wire.encode_events(opening, closed) if opening else None
         self._cursor: _Batch | None = None
 
     def take(self) -> bytes | None:
-        """The next events as lines of JSON, or None if there are none yet."""
-        lines, batch = self._opening, self._cursor
+        """The next events as its wire encodes them, or None if there are none yet."""
+        events, batch = self._opening, self._cursor
         self._opening = None
         while batch and batch.next:
-            if lines is None:
-                lines = batch.lines[self.wire]
-            elif len(lines) < _JOIN_BYTES:
-                lines = b"%b\n%b" % (lines, batch.lines[self.wire])
+            if events is None:
+                events = batch.forms[self.wire]
+            elif len(events) < _JOIN_BYTES:
+                events = self.wire.separator.join((events, batch.forms[self.wire]))
             else:
                 break
             batch = batch.next
         self._cursor = batch
-        return lines
+        return events
 
     @property
     def has_ended(self) -> bool:

@@ -10,6 +10,7 @@ import msgspec
 from ..auth.caller import Caller, SignIn
 from ..protocol.errors import HttpRefusal, InternalError, StoreError
 from ..protocol.model import Metadata
+from ..protocol.wire import Wire
 from ..stores.checkpoints import CALL, Checkpoint
 from .budget import Reservation
 
@@ -23,7 +24,7 @@ class Call(msgspec.Struct, frozen=True, gc=False):
     owner: str
     # What limits count by, since a caller can choose any number of tenants.
     caller_key: str
-    version: str
+    wire: Wire
     tenant: str
     extensions: frozenset[str]
     idempotency_key: str

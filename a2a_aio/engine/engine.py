@@ -30,7 +30,7 @@ from ..protocol.operations import (
     TaskRequest,
 )
 from ..protocol.sizes import task_bytes
-from ..protocol.wire import V03, V1, WIRES
+from ..protocol.wire import V03, V1
 from ..stores.base import LARGE_BYTES
 from ..stores.layout import CONTENT, EVERYTHING, StoredTask, direct_reply
 from ..stores.memory import MemoryStore
@@ -221,7 +221,7 @@ class Engine:
         opening: list[Event] = (
             [task] if execution.turns else [_as_submitted(task), status_update(task)]
         )
-        reader = reader_type(broadcast)(WIRES[call.version], opening)
+        reader = reader_type(broadcast)(call.wire, opening)
         broadcast.attach(reader)
         try:
             await _show_unless_direct(execution)
@@ -238,7 +238,7 @@ class Engine:
     def _follow_as_sender(
         self, broadcast: Broadcast, call: Call, history_length: int | None
     ) -> Reader:
-        wire, kind = WIRES[call.version], reader_type(broadcast)
+        wire, kind = call.wire, reader_type(broadcast)
         if not isinstance(task := broadcast.end, Task):
             self._check_audience(broadcast, call)
             return broadcast.reader(wire, history_length, kind)
@@ -262,7 +262,7 @@ class Engine:
         """A task that is one row is stored as its JSON in 1.0, and then comes as that."""
         length = request.history_length
         found = await self.finder.find(request.id, call, OUTPUT if length == 0 else CONTENT)
-        is_whole = length is None and call.version != V03.version
+        is_whole = length is None and call.wire is not V03
         if is_whole and type(found) is Record and not found.head.private:
             return Raw(found.head.task)
         return task_of(found).with_history(length)
@@ -271,12 +271,12 @@ class Engine:
         broadcast = await self.finder.broadcast_of(await self.finder.find(request.id, call))
         end = broadcast.end
         # 1.0 refuses a task that has ended (3.1.6). Callers of 0.3 expect to get it.
-        if isinstance(end, Task) and end.state.is_final and call.version != V03.version:
+        if isinstance(end, Task) and end.state.is_final and call.wire is not V03:
             raise UnsupportedOperationError(
                 f"the task is {end.state.label}, so there is nothing to subscribe to"
             )
         broadcast.check_room(self._limits.max_subscribers)
-        return broadcast.reader(WIRES[call.version], request.history_length)
+        return broadcast.reader(call.wire, request.history_length)
 
     async def cancel(self, request: TaskRequest, call: Call) -> Task:
         store, has_asked = self.store, False
@@ -332,7 +332,7 @@ class Engine:
         head = record.head
         # What the task has made is the operator's to read, and waits for no caller's share.
         memory = Reservation(MemoryBudget(self._limits.max_bytes_in_flight))
-        call = Call(caller_of(head.owner), head.owner, "", V1.version, "", frozenset(), "", memory)
+        call = Call(caller_of(head.owner), head.owner, "", V1, "", frozenset(), "", memory)
         is_resting = head.node is None and head.state not in FINISHED
         if self._is_bystander and is_resting and await self._has_agent_cancel(head):
             return task_of(await self.finder.find(task_id, call))

@@ -3,18 +3,15 @@
 The server holds such a run as `TextChunks`, and a reader gives each chunk as a `TextDelta`.
 """
 
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 import msgspec
 from msgspec.structs import replace
 
 from .model import Artifact, Event, Part, TaskArtifactUpdateEvent
-from .sse import SSEParser, escape_line_ends
-from .wire import Wire, encode, json_lines
+from .sse import SSEParser
+from .wire import around_text
 
-# A quote inside a JSON string is escaped, so this finds nothing in an id or in the text itself.
-_TEXT_VALUE = re.compile(rb'"text" *: *("(?:[^"\\]++|\\.)*+")')
 _FRAME = b"data: %b\n\n"
 _decode_text = msgspec.json.Decoder(str).decode
 
@@ -57,28 +54,6 @@ def _only_text(event: Event | None) -> str | None:
 def with_text(chunk: TaskArtifactUpdateEvent, text: str) -> TaskArtifactUpdateEvent:
     artifact = chunk.artifact
     return replace(chunk, artifact=replace(artifact, parts=[replace(artifact.parts[0], text=text)]))
-
-
-def _around_text(json: bytes) -> tuple[bytes, bytes] | None:
-    found = _TEXT_VALUE.search(json)
-    return (json[: found.start(1)], json[found.end(1) :]) if found else None
-
-
-class ChunkWriter:
-    """Writes chunks that are `model` with other texts, one to a line."""
-
-    __slots__ = ("_after", "_before")
-
-    def __init__(self, wire: Wire, model: TaskArtifactUpdateEvent) -> None:
-        around = _around_text(wire.lines([model]))
-        assert around is not None
-        self._before, self._after = around
-
-    def lines(self, texts: Sequence[str]) -> bytes:
-        before, after = self._before, self._after
-        if len(texts) == 1:
-            return before + escape_line_ends(encode(texts[0])) + after
-        return before + json_lines(texts).replace(b"\n", b"%b\n%b" % (after, before)) + after
 
 
 class ChunkReader:
@@ -128,7 +103,7 @@ class ChunkReader:
         if (delta := self._as_delta(_FRAME % json)) is not None:
             return delta
         event, self._model = self._read(json), None
-        if (sample := _only_text(event)) and (around := _around_text(_FRAME % json)):
+        if (sample := _only_text(event)) and (around := around_text(_FRAME % json)):
             if around == (self._before, self._after) and sample != self._last_text:
                 assert type(event) is TaskArtifactUpdateEvent
                 self._model = event

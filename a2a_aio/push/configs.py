@@ -41,10 +41,10 @@ class PushConfigs:
             named = _named(config, head.id, [webhook.config for _, webhook in rows.values()])
             if same := next((it for it in rows.values() if it[1].config.id == named.id), None):
                 old, webhook = same
-                if (webhook.config, webhook.version) == (named, call.version):
+                if (webhook.config, webhook.version) == (named, call.wire.version):
                     return named
                 # What it is still owed stays owed.
-                row = Webhook(named, call.version, webhook.progress).row(
+                row = Webhook(named, call.wire.version, webhook.progress).row(
                     old.slot, old.node, old.due
                 )
                 write = SaveOutbox(row, old.version, webhook.progress.cursor)
@@ -53,7 +53,7 @@ class PushConfigs:
                 progress = Progress(head.version, needs_snapshot=is_running(head))
                 slot = next(slot for slot in count() if slot not in rows)
                 due = self._store.clock.now() if progress.needs_snapshot else 0
-                row = Webhook(named, call.version, progress).row(slot, None, due)
+                row = Webhook(named, call.wire.version, progress).row(slot, None, due)
                 write = SaveOutbox(row, 0, head.version)
             else:
                 raise InvalidParamsError(
@@ -108,7 +108,7 @@ class InlineConfig(NamedTuple):
     call: Call
 
     def first_row(self, task_id: str) -> OutboxRow:
-        webhook = Webhook(_named(self.config, task_id, []), self.call.version, Progress())
+        webhook = Webhook(_named(self.config, task_id, []), self.call.wire.version, Progress())
         # The write that it is committed with is what it is owed, so it is due from the start.
         return webhook.row(0, None, due=1)
 

@@ -116,9 +116,7 @@ class CapabilityChecks:
         sign_in = (
             SignIn(caller, bearer_token(headers.get(_AUTHORIZATION, ""))) if caller_key else None
         )
-        return Call(
-            caller, owner, caller_key, wire.version, tenant, extensions, key, memory, sign_in
-        )
+        return Call(caller, owner, caller_key, wire, tenant, extensions, key, memory, sign_in)
 
     def check_message(self, message: Message, call: Call) -> None:
         if self._required and (missing := self._required - call.extensions):

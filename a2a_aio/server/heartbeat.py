@@ -109,4 +109,4 @@ def beat_event(reader: Reader, elapsed: float) -> bytes | None:
         status=TaskStatus(broadcast.task.status.state, message, format_timestamp(now_ms())),
         metadata={HEARTBEAT: True, "elapsedSeconds": round(elapsed, 3)},
     )
-    return reader.wire.lines([event])
+    return reader.wire.encode_events([event])

@@ -13,7 +13,7 @@ from .heartbeat import OpenResponse, beat_event
 class Puller(OpenResponse):
     """The consumer sets `taken` as it passes each event on, to show that it is not stuck.
 
-    A paused task has no heartbeat event. With `has_empty_beats`, an empty line stands for one.
+    A paused task has no heartbeat event. With `has_empty_beats`, empty bytes stand for one.
     """
 
     def __init__(
@@ -46,21 +46,21 @@ class Puller(OpenResponse):
         return self.problem is not None or self._reader.has_ended
 
     def take(self) -> bytes | None:
-        """The next events as lines of JSON, or None if there are none yet."""
-        lines = None if self.problem else self._reader.take()
-        if lines is None and not self.has_ended:
-            lines = self._beat
+        """The next events as the reader's wire encodes them, or None if there are none yet."""
+        events = None if self.problem else self._reader.take()
+        if events is None and not self.has_ended:
+            events = self._beat
         self._beat = None
-        if lines is not None:
+        if events is not None:
             self.due = monotonic() + self.interval
-        return lines
+        return events
 
     async def next(self) -> bytes | None:
         """Waits for the next events. None at the end."""
-        while (lines := self.take()) is None and not self.has_ended:
+        while (events := self.take()) is None and not self.has_ended:
             self._stirred.clear()
             await self._stirred.wait()
-        return lines
+        return events
 
     def beat(self) -> None:
         event = beat_event(self._reader, monotonic() - self._opened)

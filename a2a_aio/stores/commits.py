@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from time import monotonic
 
+from .._util.gathering import until_quiet
 from ..protocol.errors import StoreError
 from .records import Write
 
@@ -46,21 +47,12 @@ class CommitQueue:
     async def _commit_all(self) -> None:
         try:
             while self._queued:
-                await self._gather()
+                # A commit costs as much as many writes, so requests under way may join it.
+                deadline = self._oldest_queued + _GATHER_SECONDS
+                await until_quiet(lambda: len(self._queued), self._iterations, deadline)
                 await self._commit_next()
         finally:
             self._committer = None
-
-    async def _gather(self) -> None:
-        """Lets requests that have arrived reach the queue: a commit costs as much as many writes.
-
-        It waits on no timer, so an idle process loses only a few empty iterations of its loop.
-        """
-        deadline, quiet = self._oldest_queued + _GATHER_SECONDS, 0
-        while quiet < self._iterations and monotonic() < deadline:
-            count = len(self._queued)
-            await asyncio.sleep(0)
-            quiet = quiet + 1 if len(self._queued) == count else 0
 
     async def _commit_next(self) -> None:
         writes: list[Write] = []

@@ -343,6 +343,30 @@ async def test_streams_that_are_written_together_do_not_share_their_trouble(serv
     assert texts[::3] == ["".join(words)] * 5
 
 
+async def test_an_event_that_protobuf_cannot_carry_stops_no_reader_on_another_binding(serve):
+    subscribed = asyncio.Event()
+
+    async def handler(ctx):
+        yield "one\n"
+        await subscribed.wait()
+        yield "two\n"
+        yield {"id": 2**53 + 1}
+        yield "three"
+
+    url = await serve(handler, grpc_port=0)
+    async with A2AClient(url) as sender, A2AClient(url, binding="GRPC") as watcher:
+        sent = sender.stream("go")
+        await anext(aiter(sent))
+        watched = watcher.subscribe(sent.task.id)
+        with pytest.raises(InvalidAgentResponseError, match="JSON-RPC or REST only"):
+            async for _ in watched:
+                subscribed.set()
+        async for _ in sent:
+            pass
+    assert watched.text == "one\ntwo\n"
+    assert (sent.text, sent.task.data()) == ("one\ntwo\nthree", {"id": 2**53 + 1})
+
+
 async def test_a_reader_that_stalls_is_cut_and_the_task_goes_on(start):
     async def pour(ctx):
         for _ in range(400):

@@ -11,14 +11,11 @@ import msgspec
 from google.protobuf.message import DecodeError
 
 from .. import reading
-from ..chunks import ChunkReader, TextDelta
 from ..errors import InvalidParamsError, ParseError
-from ..model import NULL, Event, StreamResponse, Task, wrap
+from ..model import NULL, Task
 from ..stamps import format_timestamp, parse_timestamp
 from .schema import MessageType, message_type, struct_fields
 from .values import fill_struct, fill_value, read_struct, read_value
-
-EVENT = message_type("StreamResponse")
 
 # Takes a message of protobuf's, and the value to put in it.
 _Fill = Callable[[Any, Any], None]
@@ -102,7 +99,7 @@ def _filler(descriptor: Any) -> _Fill:
     return fill
 
 
-def _message_of(value: Any, kind: MessageType) -> Any:
+def message_of(value: Any, kind: MessageType) -> Any:
     message = kind.message_class()
     _filler(message.DESCRIPTOR)(message, value)
     return message
@@ -110,7 +107,7 @@ def _message_of(value: Any, kind: MessageType) -> Any:
 
 def write(value: Any, kind: MessageType) -> bytes:
     """Raises `TypeError`, `ValueError` or `RecursionError` for what protobuf cannot carry."""
-    written: bytes = _message_of(value, kind).SerializeToString()
+    written: bytes = message_of(value, kind).SerializeToString()
     return written
 
 
@@ -168,25 +165,3 @@ def read(document: bytes, kind: MessageType, is_answer: bool = False) -> Any:
         return msgspec.convert(json, kind.struct)
     except ValueError:
         return reading.convert(json, kind.struct, is_answer)
-
-
-class EventWriter:
-    """Turns the lines of JSON that a task's readers share into one stream's messages."""
-
-    __slots__ = ("_chunks", "_message", "_model", "_part")
-
-    def __init__(self) -> None:
-        self._chunks = ChunkReader(lambda line: reading.read(line, StreamResponse).event)
-        self._model: Event | None = None
-
-    def write(self, line: bytes) -> bytes:
-        event = self._chunks.read(line)
-        if not isinstance(event, TextDelta):
-            assert event is not None
-            return write(wrap(event), EVENT)
-        if event.model is not self._model:
-            self._model, self._message = event.model, _message_of(wrap(event.model), EVENT)
-            self._part = self._message.artifact_update.artifact.parts[0]
-        self._part.text = event.text
-        written: bytes = self._message.SerializeToString()
-        return written

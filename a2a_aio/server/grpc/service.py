@@ -28,6 +28,7 @@ from ...protocol.errors import (
 from ...protocol.identity import SERVER_HEADER, OurServer
 from ...protocol.operations import Operation
 from ...protocol.protobuf.codec import read, write
+from ...protocol.protobuf.events import PROTOBUF
 from ...protocol.protobuf.schema import METHODS, SERVICE
 from ...protocol.protobuf.status import EMPTY_HEARTBEATS_HEADER, STATUS_TRAILER, write_status
 from ...protocol.sizes import SLOWEST_BYTES_A_SECOND
@@ -35,6 +36,7 @@ from ...protocol.wire import EXTENSIONS_HEADERS, V1, VERSION_HEADER, encode
 from ...stores.base import LARGE_BYTES
 from ..handler import RequestHandler
 from ..heartbeat import Heartbeat
+from .arrivals import Arrivals
 from .request import GrpcRequest, Port
 from .stream_writer import StreamWriter
 
@@ -66,6 +68,7 @@ class Service(msgspec.Struct):
     port: Port | None = None
     # This counts the requests that have arrived, and that wait for their share of memory.
     backlog_bytes: int = 0
+    arrivals: Arrivals = msgspec.field(default_factory=Arrivals)
 
     def rpc_handler(self) -> grpc.GenericRpcHandler:
         """Each method is declared to take a stream, which is the same on the wire.
@@ -91,6 +94,7 @@ class Service(msgspec.Struct):
             await asyncio.sleep(_START_POLL_SECONDS)
 
     async def _respond(self, operation: Operation, _: object, context: Any) -> bytes | None:
+        await self.arrivals.join()
         exchange, handler = _Exchange(self, operation, context), self.handler
         if handler.observers:
             headers = exchange.request.headers
@@ -138,13 +142,14 @@ class _Exchange:
 
     async def _begin(self) -> bytes | Reader | Exception:
         handler, operation = self._service.handler, self._operation
+        headers = self.request.headers
         caller, params, began = None, None, monotonic()
         try:
             if not self._service.has_app_started():
                 await self._service.wait_for_app()
             caller = await self._service.admit(self.request)
             params = await self._read()
-            call = handler.checks.call(caller, V1, params.tenant, self.request.headers, self.memory)
+            call = handler.checks.call(caller, PROTOBUF, params.tenant, headers, self.memory)
             if call.extensions:
                 activated = ", ".join(sorted(call.extensions))
                 self._metadata = [(name.lower(), activated) for name in EXTENSIONS_HEADERS]

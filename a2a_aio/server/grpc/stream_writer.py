@@ -9,7 +9,7 @@ from typing import Any
 
 from ...engine.broadcast import Dispatcher, Reader
 from ...engine.limits import Limits
-from ...protocol.protobuf.codec import EventWriter
+from ...protocol.protobuf.events import messages_in
 from ...protocol.sizes import SLOWEST_BYTES_A_SECOND
 from ..puller import Puller
 
@@ -20,8 +20,8 @@ class StreamWriter(Puller):
     gRPC takes one write at a time, as a coroutine. Here that is run by hand: it is begun for one
     event, and finished at the next, by when it is nearly always over.
 
-    Writes are begun after the dispatcher's flush, when every stream has encoded its message. That
-    costs a fifth less than encoding and writing for one stream after another.
+    Writes are begun after the dispatcher's flush, when every task has encoded its events. That
+    costs a fifth less than encoding and writing for one task after another.
     """
 
     def __init__(
@@ -36,8 +36,7 @@ class StreamWriter(Puller):
         super().__init__(reader, interval, limits, has_empty_beats=has_empty_beats)
         self._context = context
         self._after_flush = dispatcher.after_flush
-        self._encode = EventWriter().write
-        self._lines: deque[bytes] = deque()
+        self._messages: deque[bytes | ValueError] = deque()
         self._message = b""
         # The write that is under way, and what it waits for.
         self._write: Coroutine[Any, None, None] | None = None
@@ -47,7 +46,7 @@ class StreamWriter(Puller):
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self) -> None:
-        """Returns at the stream's end. Raises what a write or an encoding has raised."""
+        """Returns at the stream's end. Raises if a write fails or an event cannot be carried."""
         try:
             self.stir()
             await self._ended
@@ -65,7 +64,7 @@ class StreamWriter(Puller):
         if self._has_callback or self._ended.done():
             return
         try:
-            if self._finish_write() and self._encode_next():
+            if self._finish_write() and self._take_next():
                 self._has_callback = True
                 self._after_flush(self._begin_write)
         except Exception as error:
@@ -85,15 +84,18 @@ class StreamWriter(Puller):
         self._has_callback = False
         self.stir()
 
-    def _encode_next(self) -> bool:
+    def _take_next(self) -> bool:
         """False if there is no next event."""
-        if not self._lines or self.problem:
-            if (lines := self.take()) is None:
+        if not self._messages or self.problem:
+            if (frames := self.take()) is None:
                 if self.has_ended:
                     self._ended.set_result(None)
                 return False
-            self._lines.extend(lines.split(b"\n"))
-        self._message = (line := self._lines.popleft()) and self._encode(line)
+            # An empty heartbeat is an empty message.
+            self._messages.extend(messages_in(frames) or [frames])
+        if isinstance(message := self._messages.popleft(), ValueError):
+            raise message
+        self._message = message
         self.taken = monotonic() + len(self._message) / SLOWEST_BYTES_A_SECOND
         return True
 
@@ -105,7 +107,7 @@ class StreamWriter(Puller):
             self._step(self._context.write(message))
         except Exception as error:
             self._ended.set_exception(error)
-        if self._lines or self._reader.lag_bytes or self.has_ended:
+        if self._messages or self._reader.lag_bytes or self.has_ended:
             self.stir()
 
     def _step(self, write: Coroutine[Any, None, None]) -> None:

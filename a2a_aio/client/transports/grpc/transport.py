@@ -19,7 +19,8 @@ from ....protocol.errors import (
 )
 from ....protocol.identity import SERVER_HEADER, our_server_in_header
 from ....protocol.operations import DELETE_PUSH, EXTENDED_CARD, Operation
-from ....protocol.protobuf.codec import EVENT, read, read_json, write
+from ....protocol.protobuf.codec import read, read_json, write
+from ....protocol.protobuf.events import EVENT
 from ....protocol.protobuf.schema import METHODS
 from ....protocol.protobuf.status import EMPTY_HEARTBEATS_HEADER
 from ....protocol.wire import V1, VERSION_HEADER
