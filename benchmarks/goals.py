@@ -16,6 +16,7 @@ from .servers import (
     DURABLE,
     ENGINES,
     FLOOR,
+    GRPC_FLOOR,
     HEAVY,
     HEAVY_ON_POSTGRES,
     HEAVY_ON_REDIS,
@@ -53,6 +54,21 @@ class Race:
         chosen = [
             it for it in servers if it.name in SERVERS and (self.has_floor or it is not FLOOR)
         ]
+        return [Case(server, self.workload) for server in chosen]
+
+
+@dataclass(frozen=True)
+class GrpcRace:
+    """One workload over gRPC. The Python SDK should cost `at_least` times ours."""
+
+    workload: Workload
+    at_least: float
+    has_floor: bool = True
+
+    def cases(self, servers: list[Server]) -> list[Case]:
+        """Ours, the SDK, and then any floor."""
+        floor = [GRPC_FLOOR] if self.has_floor and FLOOR in servers else []
+        chosen = [OURS_OVER_GRPC, PYTHON_SDK_OVER_GRPC, *floor] if OURS in servers else []
         return [Case(server, self.workload) for server in chosen]
 
 
@@ -151,15 +167,6 @@ def _against_the_official_client(what: str, ours: Calls, at_most: float) -> Comp
     )
 
 
-def _against_the_official_grpc_server(what: str, workload: Workload, lead: float) -> Comparison:
-    return Comparison(
-        f"our gRPC server against the official Python one: {what}",
-        subject=Case(OURS_OVER_GRPC, workload),
-        baseline=Case(PYTHON_SDK_OVER_GRPC, workload),
-        at_most=1 / lead,
-    )
-
-
 def _on_a_million_tasks() -> dict[str, Comparison]:
     large, small = ours_with_a_token("million"), ours_with_a_token("thousand")
     rows = [
@@ -193,7 +200,7 @@ def _under_large_calls(key: str, store: str, server: Server) -> dict[str, Bound]
     }
 
 
-GOALS: dict[str, Race | StepRace | Comparison | Bound] = {
+GOALS: dict[str, Race | GrpcRace | StepRace | Comparison | Bound] = {
     "send": Race(SEND, at_least=3),
     "get": Race(GET, at_least=2.7),
     "tokens": Race(TOKENS, at_least=9),
@@ -210,13 +217,13 @@ GOALS: dict[str, Race | StepRace | Comparison | Bound] = {
         for callers in (1, 32)
         for percentile in (50, 99)
     },
-    "grpc-send": _against_the_official_grpc_server("send", SEND, 3),
-    "grpc-get": _against_the_official_grpc_server("get", GET, 2),
-    "grpc-tokens": _against_the_official_grpc_server("tokens", TOKENS, 3),
-    "grpc-burst": _against_the_official_grpc_server("burst", BURST, 5),
-    "grpc-fanout": _against_the_official_grpc_server("fanout", FANOUT, 2),
-    "grpc-idle": _against_the_official_grpc_server("idle", IDLE, 2),
-    "grpc-rows": _against_the_official_grpc_server("rows", ROWS, 2),
+    "grpc-send": GrpcRace(SEND, at_least=3),
+    "grpc-get": GrpcRace(GET, at_least=2),
+    "grpc-tokens": GrpcRace(TOKENS, at_least=3),
+    "grpc-burst": GrpcRace(BURST, at_least=5),
+    "grpc-fanout": GrpcRace(FANOUT, at_least=2, has_floor=False),
+    "grpc-idle": GrpcRace(IDLE, at_least=2),
+    "grpc-rows": GrpcRace(ROWS, at_least=2, has_floor=False),
     "steps-1": StepRace(at_a_time=1, at_least=2.5, tasks=300),
     "steps-32": StepRace(at_a_time=32, at_least=15, tasks=2_000),
     "sleepers": Bound("100,000 sleeping tasks", Case(DURABLE, Sleepers(100_000)), 20),

@@ -6,7 +6,7 @@ from statistics import median
 from rich import box
 from rich.table import Table
 
-from .goals import GOALS, Bound, Comparison, Race, StepRace
+from .goals import GOALS, Bound, Comparison, GrpcRace, Race, StepRace
 from .rounds import Costs
 from .servers import ENGINES, FLOOR, OURS, SDKS, SERVERS, Server
 
@@ -57,6 +57,27 @@ def _races(results: dict[str, Costs], servers: list[Server]) -> Table:
                 *[f"{ratio(of[a], of[b]):.2f}×" if b in of else "" for a, b in pairs],
                 f"≥ {race.at_least:g}×" if race.at_least else "",
                 race_verdict(leads, race.at_least) if race.at_least else "",
+            )
+    return table
+
+
+def _grpc_races(results: dict[str, Costs], servers: list[Server]) -> Table:
+    headings = ["ours", "floor", "python-sdk", "python-sdk/floor", "python-sdk/ours", "goal", ""]
+    table = _table("Over gRPC", ["workload", "unit"], headings)
+    for name, costs in results.items():
+        if isinstance(race := GOALS[name], GrpcRace):
+            ours, sdk, *floor = (costs[case] for case in race.cases(servers))
+            lead = ratio(sdk, ours)
+            table.add_row(
+                name,
+                race.workload.unit,
+                _cost(ours),
+                _cost(floor[0]) if floor else "",
+                _cost(sdk),
+                f"{ratio(sdk, floor[0]):.2f}×" if floor else "",
+                f"{lead:.2f}×",
+                f"≥ {race.at_least:g}×",
+                race_verdict([lead], race.at_least, peers=1),
             )
     return table
 
@@ -117,6 +138,6 @@ def _bounds(results: dict[str, Costs]) -> Table:
 
 
 def tables(results: dict[str, Costs], servers: list[Server]) -> list[Table]:
-    races = _races(results, servers), _step_races(results, servers)
+    races = [table(results, servers) for table in (_races, _grpc_races, _step_races)]
     every = *races, _comparisons(results), _bounds(results)
     return [table for table in every if table.rows]

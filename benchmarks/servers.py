@@ -144,6 +144,7 @@ HEAVY_ON_POSTGRES = replace(HEAVY, name="ours-heavy-postgres", store=ON_POSTGRES
 _OVER_GRPC = {"env": {"PROBE_GRPC": "1"}, "target": partial(Target, binding=GRPC)}
 OURS_OVER_GRPC = replace(OURS, name="ours-grpc", **_OVER_GRPC)
 PYTHON_SDK_OVER_GRPC = replace(PYTHON_SDK, name="python-sdk-grpc", **_OVER_GRPC)
+GRPC_FLOOR = Server("floor-grpc", _python_probe("grpc_floor"), **_OVER_GRPC)
 
 SDKS = (PYTHON_SDK, JS_SDK)
 SERVERS = {server.name: server for server in (OURS, FLOOR, *SDKS)}

@@ -45,7 +45,9 @@ async def test_a_probe_answers_with_rows_files_and_questions(name):
         assert await Files("memory", 2, 2_000_000).measure(server) > 2
 
 
-@pytest.mark.parametrize("case", GOALS["grpc-send"].cases([SERVERS["ours"]]), ids=["ours", "sdk"])
+@pytest.mark.parametrize(
+    "case", GOALS["grpc-send"].cases(list(SERVERS.values())), ids=["ours", "sdk", "floor"]
+)
 async def test_a_probe_answers_over_grpc(case):
     with start(case.server) as server:
         for workload in (Send(40), Get(40), Streams(3, 5), Streams(3, 5, pause_ms=None)):
@@ -81,6 +83,14 @@ def test_the_tables_put_each_ratio_the_right_way_up():
     ]
     assert race[-5:] == ["2.00×", "10.00×", "2.50×", "≥ 3×", "MISSED"]
     assert comparison[-3:] == ["1.50×", "≤ 1.3×", "MISSED"]
+
+
+def test_grpc_is_judged_against_the_sdk_and_shown_beside_the_floor():
+    servers = list(SERVERS.values())
+    costs = dict(zip(GOALS["grpc-send"].cases(servers), [[20], [50], [10]], strict=True))
+    [table] = tables({"grpc-send": costs}, servers)
+    row = [next(iter(column.cells)) for column in table.columns]
+    assert row[2:] == ["20.0", "10.0", "50.0", "5.00×", "2.50×", "≥ 3×", "MISSED"]
 
 
 def test_the_chart_shows_each_servers_median(tmp_path):
