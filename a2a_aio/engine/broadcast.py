@@ -36,7 +36,6 @@ class Superseded(A2AError):
 class _Batch(msgspec.Struct):
     """A link in a broadcast's log. Only readers hold links, so what all have read is freed."""
 
-    offset: int
     # Both are filled in when the batch is sealed.
     next: _Batch | None = None
     forms: dict[Wire, bytes] = {}
@@ -233,15 +232,15 @@ class Broadcast:
         self._pending, self._pending_count, self._texts = [], 0, None
         if batch := self._tail:
             forms = batch.forms
-            is_only_text, encoded = len(events) == 1 and type(events[0]) is TextChunks, b""
+            is_only_text = len(events) == 1 and type(events[0]) is TextChunks
             for reader in self._readers:
-                if (wire := reader.wire) in forms:
-                    continue
-                if is_only_text and wire in self._text_writers:
-                    forms[wire] = encoded = self._text_writers[wire](events[0].texts)
-                else:
-                    forms[wire] = encoded = self._encode(wire, events, closed)
-            batch.next = self._tail = _Batch(batch.offset + len(encoded))
+                if (wire := reader.wire) not in forms:
+                    if is_only_text and wire in self._text_writers:
+                        forms[wire] = self._text_writers[wire](events[0].texts)
+                    else:
+                        forms[wire] = self._encode(wire, events, closed)
+                reader.lag_bytes += len(forms[wire])
+            batch.next = self._tail = _Batch()
 
     def _encode(self, wire: Wire, events: list[Any], closed: Task | None) -> bytes:
         pieces = []
@@ -312,7 +311,7 @@ class Broadcast:
     def attach(self, reader: Reader) -> None:
         """Has `reader` see each event that the fold does not hold yet."""
         self.flush()
-        self._tail = self._tail or _Batch(0)
+        self._tail = self._tail or _Batch()
         self._readers[reader] = None
         reader.broadcast, reader._cursor = self, self._tail
 
@@ -336,11 +335,13 @@ class Broadcast:
 class Reader:
     """Some opening events, and then a cursor into a broadcast if it is attached to one."""
 
-    __slots__ = ("_cursor", "_opening", "broadcast", "wake", "wire")
+    __slots__ = ("_cursor", "_opening", "broadcast", "lag_bytes", "wake", "wire")
 
     def __init__(self, wire: Wire, opening: list[Event], closed: Task | None = None) -> None:
         self.wire = wire
         self.broadcast: Broadcast | None = None
+        # How much of the broadcast it has yet to take, in its own form.
+        self.lag_bytes = 0
         # Called whenever there may be more to take.
         self.wake: Callable[[], None] | None = None
         self._opening = wire.encode_events(opening, closed) if opening else None
@@ -351,12 +352,11 @@ class Reader:
         events, batch = self._opening, self._cursor
         self._opening = None
         while batch and batch.next:
-            if events is None:
-                events = batch.forms[self.wire]
-            elif len(events) < _JOIN_BYTES:
-                events = self.wire.separator.join((events, batch.forms[self.wire]))
-            else:
+            if events is not None and len(events) >= _JOIN_BYTES:
                 break
+            more = batch.forms[self.wire]
+            events = more if events is None else self.wire.separator.join((events, more))
+            self.lag_bytes -= len(more)
             batch = batch.next
         self._cursor = batch
         return events
@@ -371,12 +371,8 @@ class Reader:
         end = self.broadcast and self.broadcast.end
         return end if isinstance(end, A2AError) else None
 
-    @property
-    def lag_bytes(self) -> int:
-        tail = self.broadcast and self.broadcast._tail
-        return tail.offset - self._cursor.offset if tail and self._cursor else 0
-
     def close(self) -> None:
         self.wake = self._cursor = None
+        self.lag_bytes = 0
         if self.broadcast:
             self.broadcast.detach(self)

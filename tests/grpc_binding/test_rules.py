@@ -24,6 +24,7 @@ from a2a_aio import (
     A2AClient,
     A2AServer,
     AgentCard,
+    Artifact,
     Caller,
     InputRequired,
     InvalidAgentResponseError,
@@ -31,15 +32,23 @@ from a2a_aio import (
     Message,
     Part,
     Public,
+    Task,
+    TaskArtifactUpdateEvent,
+    TaskState,
+    TaskStatus,
     TransportError,
     UsageError,
     create_app,
     durable,
 )
 from a2a_aio.client.transports.grpc.transport import request_bytes
+from a2a_aio.engine.broadcast import Broadcast, Dispatcher
 from a2a_aio.observe import Tracing
 from a2a_aio.protocol.errors import ProtocolError
+from a2a_aio.protocol.fold import TaskFold
 from a2a_aio.protocol.operations import STREAM, SendMessageRequest
+from a2a_aio.protocol.protobuf.events import PROTOBUF
+from a2a_aio.protocol.wire import V1
 from a2a_aio.testing import Tokens
 from tests.client.scripted import CARD, Scripted, interface, message
 from tests.interop.cutting_proxy import cutting_proxy
@@ -365,6 +374,23 @@ async def test_an_event_that_protobuf_cannot_carry_stops_no_reader_on_another_bi
             pass
     assert watched.text == "one\ntwo\n"
     assert (sent.text, sent.task.data()) == ("one\ntwo\nthree", {"id": 2**53 + 1})
+
+
+async def test_a_readers_lag_is_counted_in_its_own_form():
+    """A small number takes five times as much in protobuf as in JSON."""
+    task = Task(id="t", context_id="c", status=TaskStatus(TaskState.WORKING))
+    broadcast = Broadcast(TaskFold(task), Dispatcher())
+    readers = [broadcast.reader(wire, None) for wire in (V1, PROTOBUF)]
+    for reader in readers:
+        reader.take()
+    for _ in range(3):
+        artifact = Artifact(parts=[Part(data=[0] * 100)])
+        broadcast.publish(TaskArtifactUpdateEvent(task_id="t", context_id="c", artifact=artifact))
+        broadcast.flush()
+    for reader in readers:
+        lag = reader.lag_bytes
+        assert lag == len(reader.take().replace(reader.wire.separator, b""))
+        assert reader.lag_bytes == 0
 
 
 async def test_a_reader_that_stalls_is_cut_and_the_task_goes_on(start):
