@@ -1,12 +1,14 @@
 """Annotations are evaluated late, so they may name what only a type checker has imported."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 import pytest
+from pydantic import Field, JsonValue
 
-from a2a_aio import Part, RemoteTaskError, Skills, UsageError, durable
+from a2a_aio import InvalidParamsError, Part, RemoteTaskError, Skills, UsageError, durable
 from a2a_aio.flow import UserMessage, agent, flow_handler
 from a2a_aio.testing import connect
 
@@ -110,3 +112,88 @@ async def test_a_step_reads_a_type_alias_as_what_it_stands_for():
 
     async with connect(handler) as client:
         assert (await client.send("hi")).text == "[Point(x=1)]"
+
+
+type Positive = Annotated[int, Field(gt=0)]
+type Short[T] = Annotated[list[T], Field(max_length=2)]
+type MaybePositive = Positive | None
+type MaybeSmall = Annotated[int, Field(lt=9)] | None
+
+
+@pytest.mark.parametrize(
+    ("kind", "good", "bad"),
+    [
+        (Positive, 5, -5),
+        (Annotated[Positive, Field(lt=9)], 5, -5),
+        (Short[int], [1], [1, 2, 3]),
+        (MaybePositive, 5, -5),
+        (MaybeSmall, 5, 10),
+    ],
+)
+async def test_constraints_hold_behind_an_alias(kind, good, bad):
+    skills = Skills()
+
+    @skills.skill
+    async def swap(given: kind, is_honest: bool) -> kind:
+        return given if is_honest else bad
+
+    async with connect(skills) as client:
+        assert (await client.send({"given": good, "is_honest": True})).data() == good
+        with pytest.raises(InvalidParamsError, match="given"):
+            await client.send({"given": bad, "is_honest": True})
+        with pytest.raises(RemoteTaskError):
+            await client.send({"given": good, "is_honest": False})
+
+
+@pytest.mark.parametrize("value", ["text", {"a": [1, None]}])
+async def test_a_skill_takes_and_gives_pydantics_json_value(value):
+    skills = Skills()
+
+    @skills.skill
+    async def same(value: JsonValue, count: int) -> JsonValue:
+        return value
+
+    async with connect(skills) as client:
+        assert (await client.send({"value": value, "count": 1})).data() == value
+
+
+type Page[K, V = Point] = dict[K, V]
+type Row[*Ts] = tuple[*Ts]
+
+
+@pytest.mark.parametrize(
+    ("kind", "result"),
+    [(JsonValue, {"a": [1]}), (Page[str], {"k": Point(1)}), (Row[int, str], (1, "a"))],
+)
+async def test_a_steps_result_reads_back_through_an_alias(kind, result):
+    async def give() -> kind:
+        return result
+
+    @durable
+    async def handler(ctx):
+        return repr(await ctx.step("give", give))
+
+    async with connect(handler) as client:
+        assert (await client.send("hi")).text == repr(result)
+
+
+async def test_a_step_may_have_a_parameter_that_is_generic_only_to_a_type_checker():
+    async def plot(lock: asyncio.Lock[int] | None = None) -> Point:
+        return {"x": 1}
+
+    @durable
+    async def handler(ctx):
+        return repr(await ctx.step("plot", plot))
+
+    async with connect(handler) as client:
+        assert (await client.send("hi")).text == "Point(x=1)"
+
+
+def test_a_skill_names_the_type_that_its_alias_lacks():
+    type Prices = list[Decimal]
+
+    async def total(prices: Prices) -> str:
+        return ""
+
+    with pytest.raises(UsageError, match=r"the skill 'total'.*'Decimal' is not defined"):
+        Skills().skill(total)

@@ -82,7 +82,7 @@ def raise_failure_of(checkpoint: Checkpoint) -> None:
 
 # By a function's code and the text of its annotation, so that no closure is kept alive.
 _resolved: dict[tuple[Any, str], Any] = {}
-# The return types of functions with a parameter whose type only a type checker has imported.
+# The return types of functions with a parameter whose type only a type checker can read.
 # Python would evaluate their annotations anew for each step.
 _partly_annotated: WeakKeyDictionary[FunctionType, Any] = WeakKeyDictionary()
 
@@ -126,7 +126,7 @@ def _return_type(function: FunctionType) -> Any:
         return _partly_annotated[function]
     try:
         annotation = function.__annotations__.get("return", Any)
-    except NameError:
+    except Exception:
         annotation = get_annotations(function, format=Format.FORWARDREF).get("return", Any)
         return _partly_annotated.setdefault(function, _resolve(annotation, function))
     if type(annotation) is not str:

@@ -59,7 +59,7 @@ class Skill:
         self.id = options.get("id") or getattr(self._source, "__name__", "")
         try:
             self._read(function, nearby, options)
-        except (UsageError, TypeError) as error:
+        except (UsageError, TypeError, NameError) as error:
             raise UsageError(f"the skill {self.id or function!r}: {error}") from error
 
     def _read(
