@@ -127,6 +127,7 @@ def _return_type(function: FunctionType) -> Any:
     try:
         annotation = function.__annotations__.get("return", Any)
     except Exception:
+        # Reading them runs the user's expressions, and those for parameters may raise anything.
         annotation = get_annotations(function, format=Format.FORWARDREF).get("return", Any)
         return _partly_annotated.setdefault(function, _resolve(annotation, function))
     if type(annotation) is not str:

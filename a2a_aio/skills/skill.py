@@ -35,10 +35,7 @@ def _typed_signature(function: Callable[..., Any], nearby: dict[str, Any]) -> in
     is_partial = isinstance(function, partial)
     signature = signature_of(function, follow_wrapped=not is_partial)
     bound = function.keywords if isinstance(function, partial) else {}
-    try:
-        hints = typing.get_type_hints(function_behind(function), None, nearby, True)
-    except NameError as error:
-        raise UsageError(f"{error}; define or import its types before it") from error
+    hints = typing.get_type_hints(function_behind(function), None, nearby, True)
     parameters = [each for each in signature.parameters.values() if each.name not in bound]
     return signature.replace(
         parameters=[it.replace(annotation=hints.get(it.name, it.empty)) for it in parameters],
@@ -60,7 +57,8 @@ class Skill:
         try:
             self._read(function, nearby, options)
         except (UsageError, TypeError, NameError) as error:
-            raise UsageError(f"the skill {self.id or function!r}: {error}") from error
+            advice = "; define or import its types before it" if type(error) is NameError else ""
+            raise UsageError(f"the skill {self.id or function!r}: {error}{advice}") from error
 
     def _read(
         self, function: Callable[..., Any], nearby: dict[str, Any], options: SkillOptions
